@@ -1,0 +1,27 @@
+"""The error that a user can mend, and help in wording it."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(ValueError):
+    """A mistake in flags, settings or input. Tools print it and exit with status 2."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise UserError(message)
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """Returns a sentence that offers the nearest known word, or a short list of them all."""
+    known = sorted(known)
+    if nearest := difflib.get_close_matches(word, known, n=1):
+        return f"Did you mean {nearest[0]}?"
+    return f"Choose from: {', '.join(known)}." if len(known) <= 12 else ""
+
+
+def require_choice(setting: str, value: str, choices: Iterable[str]) -> None:
+    choices = list(choices)
+    if value not in choices:
+        raise UserError(f"{setting}: {value!r} is unknown. {suggestion(value, choices)}".strip())

@@ -1,0 +1,56 @@
+"""Loops over blocks of the time axis, so that wide temporaries exist for one block at a time.
+
+Time is the second last axis of every array here. XLA updates a loop's arrays in place.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+Carry = TypeVar("Carry")
+
+
+class Block(NamedTuple):
+    start: Array | int
+    size: int
+
+    def read(self, x: Array) -> Array:
+        return jax.lax.dynamic_slice_in_dim(x, self.start, self.size, axis=-2)
+
+    def write(self, x: Array, value: Array) -> Array:
+        return jax.lax.dynamic_update_slice_in_dim(x, value, self.start, axis=-2)
+
+    def add(self, x: Array, value: Array) -> Array:
+        return self.write(x, self.read(x) + value)
+
+    def positions(self) -> Array:
+        return self.start + jnp.arange(self.size, dtype=jnp.int32)
+
+
+def fold(body: Callable[[Block, Carry], Carry], carry: Carry, length: int, size: int) -> Carry:
+    """Passes `carry` through `body` for each block in order. The last block may be shorter."""
+    if length <= size:
+        return body(Block(0, length), carry)
+    whole, rest = divmod(length, size)
+    carry = jax.lax.fori_loop(0, whole, lambda i, c: body(Block(i * size, size), c), carry)
+    return body(Block(whole * size, rest), carry) if rest else carry
+
+
+def assemble(compute: Callable[[Block], Any], length: int, size: int) -> Any:
+    """Joins the arrays that `compute` returns for each block."""
+    if length <= size:
+        return compute(Block(0, length))
+    shapes = jax.eval_shape(lambda: compute(Block(0, size)))
+    empty = jax.tree.map(lambda s: jnp.zeros((*s.shape[:-2], length, s.shape[-1]), s.dtype), shapes)
+    return fold(lambda b, out: jax.tree.map(b.write, out, compute(b)), empty, length, size)
+
+
+def zeros_like(tree: Carry) -> Carry:
+    return jax.tree.map(jnp.zeros_like, tree)
+
+
+def add_trees(a: Carry, b: Carry) -> Carry:
+    return jax.tree.map(jnp.add, a, b)

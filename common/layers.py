@@ -1,0 +1,101 @@
+"""Layers that every model uses. Each parameter carries the names of its axes."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "relu": jax.nn.relu,
+    "squared_relu": lambda x: jnp.square(jax.nn.relu(x)),
+    "gelu": partial(jax.nn.gelu, approximate=True),
+    "exact_gelu": partial(jax.nn.gelu, approximate=False),
+    "silu": jax.nn.silu,
+}
+
+_GLOROT = nnx.initializers.glorot_uniform()
+_NEAR_ZERO = nnx.initializers.normal(1e-6)
+
+
+def widened(x: Array) -> Array:
+    """Returns x in float32 or wider, as residual streams, softmaxes and losses need it."""
+    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+
+
+class Linear(nnx.Linear):
+    """Multiplies as a plain matrix, which spares XLA's CPU backend a transpose in the gradient."""
+
+    def __call__(self, inputs: Array, out_sharding: Any = None) -> Array:
+        rows = inputs.reshape(-1, inputs.shape[-1])
+        return super().__call__(rows, out_sharding).reshape(*inputs.shape[:-1], -1)
+
+
+def linear(
+    inputs: tuple[str, int],
+    outputs: tuple[str, int],
+    *,
+    bias: bool = False,
+    zero: bool = False,
+    dtype: DTypeLike,
+    rngs: nnx.Rngs,
+) -> Linear:
+    """A dense layer between two (axis name, size) pairs, Glorot uniform unless `zero`."""
+    return Linear(
+        inputs[1],
+        outputs[1],
+        use_bias=bias,
+        dtype=dtype,
+        kernel_init=nnx.initializers.zeros if zero else _GLOROT,
+        bias_init=_NEAR_ZERO,
+        kernel_metadata={"axes": (inputs[0], outputs[0])},
+        bias_metadata={"axes": (outputs[0],)},
+        rngs=rngs,
+    )
+
+
+def layer_norm(width: int, epsilon: float, rngs: nnx.Rngs) -> nnx.LayerNorm:
+    axes = {"axes": ("embed",)}
+    return nnx.LayerNorm(
+        width,
+        epsilon=epsilon,
+        use_fast_variance=False,
+        scale_metadata=axes,
+        bias_metadata=axes,
+        rngs=rngs,
+    )
+
+
+def table(rows: tuple[str, int], width: int, rngs: nnx.Rngs) -> nnx.Param:
+    """A standard normal look-up table."""
+    return nnx.Param(jax.random.normal(rngs.params(), (rows[1], width)), axes=(rows[0], "embed"))
+
+
+def rms_normalize(x: Float[Array, "*rest size"]) -> Float[Array, "*rest size"]:
+    return x * jax.lax.rsqrt(jnp.mean(jnp.square(x), axis=-1, keepdims=True) + 1e-6)
+
+
+def rotate(
+    x: Float[Array, "*rest time size"], positions: Int[Array, " time"]
+) -> Float[Array, "*rest time size"]:
+    """Applies rotary positions, pairing each feature with the one half a head away."""
+    half = x.shape[-1] // 2
+    angles = positions[:, None] * 10_000.0 ** (-jnp.arange(half) / half)
+    cos, sin = jnp.cos(angles).astype(x.dtype), jnp.sin(angles).astype(x.dtype)
+    a, b = x[..., :half], x[..., half:]
+    return jnp.concatenate([a * cos - b * sin, a * sin + b * cos], axis=-1)
+
+
+def dropout_mask(key: PRNGKeyArray, rate: float, shape: tuple[int, ...]) -> Array | None:
+    """Returns multipliers of 0 and 1 / (1 - rate) for `drop`, or None when the rate is 0."""
+    if not rate:
+        return None
+    return jax.random.bernoulli(key, 1 - rate, shape).astype(jnp.float32) / (1 - rate)
+
+
+def drop(x: Array, mask: Array | None) -> Array:
+    return x if mask is None else x * mask.astype(x.dtype)

@@ -1,0 +1,86 @@
+"""Optimizers, built from Optax for a given rate."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import optax
+from jax.typing import ArrayLike
+
+from longloom.common.base.errors import require, require_choice
+from longloom.common.base.settings import require_at_least, require_fraction
+
+OPTIMIZERS = ("adamw", "adafactor", "muon", "sgd", "adagrad")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OptimizerConfig:
+    """docs/training.md says which optimizer reads which field."""
+
+    name: str = "adamw"
+    b1: float = 0.9
+    b2: float = 0.98
+    epsilon: float = 1e-9
+    momentum: float = 0.9
+    weight_decay: float = 0.0
+    shrink: float = 0.0
+    clip_norm: float | None = None
+    table_rate: float = 5.0
+    other_rate: float = 0.4
+
+    def __post_init__(self) -> None:
+        require_choice("optimizer.name", self.name, OPTIMIZERS)
+        require_fraction("optimizer", self, "b1", "b2", "momentum", "shrink")
+        require_at_least(
+            0, "optimizer", self, "epsilon", "weight_decay", "table_rate", "other_rate"
+        )
+        require(
+            self.clip_norm is None or self.clip_norm > 0,
+            f"optimizer.clip_norm={self.clip_norm} must be positive, or None for no clipping.",
+        )
+
+
+def build_optimizer(
+    config: OptimizerConfig, axes: Mapping[str, tuple[str, ...]], rate: ArrayLike
+) -> optax.GradientTransformation:
+    """Returns the optimizer for one step. Its state has the same form at every rate."""
+    roles = {name: _role(names) for name, names in axes.items()}
+    hidden = {name: role == "hidden" for name, role in roles.items()}
+    return optax.named_chain(
+        ("clip", optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else _NOTHING),
+        ("update", _update_rule(config, roles, rate)),
+        ("decay", optax.masked(optax.add_decayed_weights(-rate * config.weight_decay), hidden)),
+        ("shrink", optax.add_decayed_weights(-config.shrink)),
+    )
+
+
+_NOTHING = optax.identity()
+
+
+def _role(axes: tuple[str, ...]) -> str:
+    if len(axes) == 2 and axes[0] in ("vocab", "position"):
+        return "table"
+    return "hidden" if len(axes) == 2 and "vocab" not in axes else "other"
+
+
+def _update_rule(
+    config: OptimizerConfig, roles: dict[str, str], rate: ArrayLike
+) -> optax.GradientTransformation:
+    def adam(multiplier: float) -> optax.GradientTransformation:
+        return optax.adam(rate * multiplier, config.b1, config.b2, config.epsilon)
+
+    match config.name:
+        case "adamw":
+            return adam(1.0)
+        case "adafactor":
+            return optax.adafactor(rate, momentum=config.momentum or None)
+        case "sgd":
+            return optax.sgd(rate, config.momentum or None)
+        case "adagrad":
+            return optax.adagrad(rate)
+        case _:
+            rules = {
+                "hidden": optax.contrib.muon(rate, beta=config.momentum),
+                "table": adam(config.table_rate),
+                "other": adam(config.other_rate),
+            }
+            return optax.partition(rules, roles)

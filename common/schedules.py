@@ -1,0 +1,66 @@
+"""Learning-rate schedules, written as Trax's factor strings."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+
+from longloom.common.base.errors import require, require_choice
+from longloom.common.base.settings import require_at_least, require_fraction
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ScheduleConfig:
+    """The rate is the product of `factors`, scaled to peak at `learning_rate` if that is set."""
+
+    factors: str = "constant * linear_warmup * linear_decay"
+    learning_rate: float | None = None
+    constant: float = 0.1
+    warmup_steps: int = 400
+    decay_start: float = 0.3
+    decay_factor: float = 0.5
+    steps_per_decay: int = 20_000
+    steps_per_cycle: int = 100_000
+
+    def __post_init__(self) -> None:
+        for name in self._names():
+            require_choice("schedule.factors", name, _FACTORS)
+        require_at_least(0, "schedule", self, "learning_rate", "warmup_steps", "decay_factor")
+        require_at_least(1, "schedule", self, "steps_per_decay", "steps_per_cycle")
+        require_fraction("schedule", self, "decay_start")
+        require(self.constant > 0, f"schedule.constant={self.constant} must be positive.")
+
+    def rate(self, step: int, progress: float) -> float:
+        """Returns the rate of a step, counted from 0, when `progress` of the budget is spent."""
+        value = math.prod(_FACTORS[name](self, step, progress) for name in self._names())
+        if self.learning_rate is None:
+            return value
+        peak = math.prod(_FACTORS[name](self, self.warmup_steps, 0.0) for name in self._names())
+        return self.learning_rate * value / peak
+
+    def _names(self) -> list[str]:
+        return [name.strip() for name in self.factors.split("*")]
+
+
+def _half_cosine(fraction: float) -> float:
+    return (1 + math.cos(math.pi * fraction)) / 2
+
+
+def _decayed(config: ScheduleConfig, progress: float) -> float:
+    return min(1.0, max(0.0, (progress - config.decay_start) / (1 - config.decay_start)))
+
+
+_FACTORS: dict[str, Callable[[ScheduleConfig, int, float], float]] = {
+    "constant": lambda c, step, _: c.constant,
+    "linear_warmup": lambda c, step, _: min(1.0, step / c.warmup_steps) if c.warmup_steps else 1.0,
+    "rsqrt_decay": lambda c, step, _: max(step, c.warmup_steps, 1) ** -0.5,
+    "rsqrt_normalized_decay": lambda c, step, _: math.sqrt(
+        max(c.warmup_steps, 1) / max(step, c.warmup_steps, 1)
+    ),
+    "decay_every": lambda c, step, _: c.decay_factor ** (step // c.steps_per_decay),
+    "cosine_decay": lambda c, step, _: _half_cosine(
+        max(0, step - c.warmup_steps) / c.steps_per_cycle % 1
+    ),
+    # Trax has no factor that knows when training ends. These two reach zero there.
+    "linear_decay": lambda c, _, progress: 1 - _decayed(c, progress),
+    "cosine_to_zero": lambda c, _, progress: _half_cosine(_decayed(c, progress)),
+}

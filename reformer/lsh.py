@@ -1,0 +1,258 @@
+"""LSH attention: hash the shared queries and keys, sort by bucket, and attend within chunks.
+
+In `strict` mode a query sees its `lsh_chunk` latest bucket mates in each round, under one softmax
+over their union. In `trax` mode it sees every earlier position in its sorted chunk and the chunk
+before, so later tokens, which move the chunk borders, decide which earlier ones it sees.
+
+A pass has three stages, each a loop over blocks: project and hash, in time order; attend, in
+sorted order; combine the rounds and project, in time order again.
+"""
+
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Int
+
+from longloom.common import blocks
+from longloom.common.blocks import Block
+from longloom.common.layers import drop, layer_norm, linear, rms_normalize, widened
+from longloom.common.noise import Noise
+from longloom.reformer import attention, bucket_cache
+from longloom.reformer.attention import chunked, looking_back, unchunked
+from longloom.reformer.bucket_cache import BucketCache
+from longloom.reformer.config import ModelConfig
+from longloom.reformer.hashing import Buckets, hash_vectors, sort_by_bucket, take_rows
+from longloom.reformer.reversible import Pair, Real, Stream, Sublayer
+
+# A query followed by its value, so that one gather fetches both.
+Vectors = Float[Array, "batch head time query_and_value"]
+
+
+class Draws(NamedTuple):
+    rotations: Float[Array, "batch head d round columns"]
+    weights: Float[Array, "batch head 1 chunk keys"] | None
+    output: Float[Array, "batch 1 width"] | None
+
+
+class Partial(NamedTuple):
+    """What one round gives a query: its output, and the log of its softmax's denominator."""
+
+    output: Float[Array, "batch head *entries size"]
+    log_mass: Float[Array, "batch head *entries 1"]
+
+
+class Layout(NamedTuple):
+    """Where everything lies once sorted. `entries` starts with its last chunk again, as a halo."""
+
+    entries: Int[Array, "batch head halo_and_sorted 1"]
+    places: Int[Array, "batch head time round"]
+    buckets: Buckets
+
+
+class LSHAttention(Sublayer):
+    def __init__(self, config: ModelConfig, dtype: DTypeLike, rngs: nnx.Rngs):
+        embed, values = ("embed", config.width), ("heads", config.heads * config.value_size)
+        self.config = config
+        self.norm = layer_norm(config.width, config.norm_epsilon, rngs)
+        self.query = linear(embed, ("heads", config.heads * config.key_size), dtype=dtype, rngs=rngs)
+        self.value = linear(embed, values, dtype=dtype, rngs=rngs)
+        self.out = linear(values, embed, zero=config.zero_outputs, dtype=dtype, rngs=rngs)
+
+    def draw(self, noise: Noise) -> Draws:
+        config, chunk = self.config, self.config.lsh_chunk
+        shape = (config.heads, config.key_size, config.lsh_rounds, sum(config.lsh_buckets) // 2)
+        return Draws(
+            noise.fork(0).per_row(lambda key: jax.random.normal(key, shape, jnp.float32)),
+            noise.fork(1).row_dropout(config.lsh_dropout, config.heads, 1, chunk, 2 * chunk),
+            noise.fork(2).row_dropout(config.dropout, 1, config.width),
+        )
+
+    def __call__(self, x: Stream, real: Real, draws: Draws) -> Stream:
+        vectors = self.project(x)
+        return self._output(self.mix(vectors, self.hash(vectors, real, draws), draws), draws)
+
+    def project(self, x: Stream) -> Vectors:
+        x = self.norm(x)
+        parts = [attention.split_heads(f(x), self.config.heads) for f in (self.query, self.value)]
+        return jnp.concatenate(parts, axis=-1)
+
+    def hash(self, vectors: Vectors, real: Real, draws: Draws) -> Buckets:
+        """Padding gets one extra bucket, which sorts last."""
+        config = self.config
+        buckets = hash_vectors(vectors[..., : config.key_size], draws.rotations, config.lsh_buckets)
+        return jnp.where(real[:, None], buckets, config.bucket_count)
+
+    def mix(self, vectors: Vectors, buckets: Buckets, draws: Draws) -> Array:
+        """Returns each head's output over the whole sequence, given the buckets."""
+        layout = self._lay_out(buckets)
+        window = take_rows(vectors, layout.entries[..., 0] // self.config.lsh_rounds)
+        partials = self._attend(window, layout.entries, layout, draws)
+        return self._combine(_take(partials, layout.places))
+
+    def add(self, streams: Pair, real: Real, draws: Draws) -> tuple[Stream, Buckets]:
+        def project_and_hash(block: Block) -> tuple[Vectors, Buckets]:
+            vectors = self.project(block.read(streams.x))
+            return vectors, self.hash(vectors, block.read(real), draws)
+
+        def finish(block: Block, total: Stream) -> Stream:
+            heads = self._combine(_take(partials, block.read(layout.places)))
+            return block.add(total, self._output(heads, draws))
+
+        length, size = streams.x.shape[1], self.block_size(streams.x, self.config.lsh_chunk)
+        vectors, buckets = blocks.assemble(project_and_hash, length, size)
+        layout = self._lay_out(buckets)
+        partials = self._attend_in_blocks(vectors, layout, draws, size)
+        return blocks.fold(finish, streams.total, length, size), buckets
+
+    def undo(
+        self, streams: Pair, grads: Pair, real: Real, draws: Draws, replay: Buckets
+    ) -> tuple[Stream, Stream, Self]:
+        """Replays the stored buckets: hashing the rebuilt input would flip a few, by rounding."""
+        chunk, rounds = self.config.lsh_chunk, self.config.lsh_rounds
+        length, size = streams.x.shape[1], self.block_size(streams.x, chunk)
+
+        def undo_output(block: Block, carry: Any) -> Any:
+            total, dpartials, dself = carry
+            out, pull = jax.vjp(
+                lambda layer, partials: layer._output(layer._combine(partials), draws),
+                self,
+                _take(partials, block.read(layout.places)),
+            )
+            dlayer, dtaken = pull(block.read(grads.total))
+            entries = Block(block.start * rounds, block.size * rounds)
+            dpartials = jax.tree.map(entries.write, dpartials, jax.tree.map(unchunked, dtaken))
+            return block.add(total, -out), dpartials, blocks.add_trees(dself, dlayer)
+
+        def undo_attention(block: Block, dsorted: Array) -> Array:
+            span = Block(block.start, chunk + block.size)
+            entries = span.read(layout.entries)
+            window = take_rows(vectors, entries[..., 0] // rounds)
+            _, pull = jax.vjp(lambda window: self._attend(window, entries, layout, draws), window)
+            return span.add(dsorted, *pull(_take(dpartials, entries[:, :, chunk:, 0])))
+
+        def undo_projection(block: Block, carry: Any) -> Any:
+            dx, dself = carry
+            _, pull = jax.vjp(LSHAttention.project, self, block.read(streams.x))
+            dlayer, dblock = pull(take_rows(dsorted, chunk + block.read(layout.places)).sum(-2))
+            return block.add(dx, dblock), blocks.add_trees(dself, dlayer)
+
+        vectors = blocks.assemble(lambda block: self.project(block.read(streams.x)), length, size)
+        layout = self._lay_out(replay)
+        partials = self._attend_in_blocks(vectors, layout, draws, size)
+        start = (streams.total, blocks.zeros_like(partials), blocks.zeros_like(self))
+        total, dpartials, dself = blocks.fold(undo_output, start, length, size)
+        dsorted = jnp.zeros((*layout.entries.shape[:-1], vectors.shape[-1]), vectors.dtype)
+        dsorted = blocks.fold(undo_attention, dsorted, length * rounds, size)
+        dsorted = Block(length * rounds, chunk).add(dsorted, dsorted[:, :, :chunk])  # The wrap.
+        return total, *blocks.fold(undo_projection, (grads.x, dself), length, size)
+
+    def empty_cache(self, batch: int, capacity: int) -> BucketCache:
+        return bucket_cache.empty(self.config, batch, capacity, self.query.dtype)
+
+    def decode(
+        self, x: Stream, position: Array, draws: Draws, cache: BucketCache
+    ) -> tuple[Stream, BucketCache]:
+        vectors = self.project(x)
+        buckets = self.hash(vectors, jnp.ones((1, 1, 1), bool), draws)
+        cache, seen = bucket_cache.advance(self.config, cache, vectors, buckets, position)
+        queries, values = jnp.split(
+            take_rows(cache.vectors, jnp.maximum(seen, 0)), [self.config.key_size], axis=-1
+        )
+        seen = seen[:, :, None]
+        attended = attention.attend(
+            vectors[..., : self.config.key_size],
+            rms_normalize(queries),
+            values,
+            visible=(seen >= 0) & (seen < position),
+            itself=seen == position,
+        )
+        return self._output(attended.values / attended.mass, draws), cache
+
+    def _lay_out(self, buckets: Buckets) -> Layout:
+        entries, places = sort_by_bucket(buckets)
+        halo = entries[:, :, -self.config.lsh_chunk :]
+        return Layout(jnp.concatenate([halo, entries], axis=2), places, buckets)
+
+    def _attend_in_blocks(
+        self, vectors: Vectors, layout: Layout, draws: Draws, size: int
+    ) -> Partial:
+        chunk, rounds = self.config.lsh_chunk, self.config.lsh_rounds
+
+        def attend(block: Block) -> Partial:
+            entries = Block(block.start, chunk + block.size).read(layout.entries)
+            window = take_rows(vectors, entries[..., 0] // rounds)
+            return self._attend(window, entries, layout, draws)
+
+        return blocks.assemble(attend, vectors.shape[2] * rounds, size)
+
+    def _attend(self, window: Vectors, entries: Array, layout: Layout, draws: Draws) -> Partial:
+        """Attends within a run of sorted chunks, of which the first gives keys only."""
+        config, chunk = self.config, self.config.lsh_chunk
+        queries, values = jnp.split(window, [config.key_size], axis=-1)
+        visible, itself, bias = self._masks(entries, layout)
+        attended = attention.attend(
+            chunked(queries[:, :, chunk:], chunk),
+            looking_back(rms_normalize(queries), chunk),
+            looking_back(values, chunk),
+            visible=visible,
+            itself=itself,
+            bias=bias,
+            dropout=draws.weights,
+        )
+        output, log_mass = attended.values / attended.mass, attended.peak + jnp.log(attended.mass)
+        return Partial(unchunked(output), unchunked(log_mass))
+
+    def _masks(self, entries: Array, layout: Layout) -> tuple[Array, Array, Array | None]:
+        """Returns which keys each query sees, which is itself, and the duplicate correction."""
+        config, chunk = self.config, self.config.lsh_chunk
+
+        def of_queries(x: Array) -> Array:
+            return chunked(x[:, :, chunk:], chunk)
+
+        def of_keys(x: Array) -> Array:
+            return looking_back(x, chunk).mT
+
+        positions, own_round = jnp.divmod(entries, config.lsh_rounds)
+        buckets = take_rows(layout.buckets, positions[..., 0])
+        earlier = of_keys(positions) < of_queries(positions)
+        itself = of_keys(positions) == of_queries(positions)
+        if config.lsh_mode == "trax":
+            return earlier & of_keys(buckets[..., :1] < config.bucket_count), itself, None
+
+        # Spacing the buckets a chunk apart makes "one of the latest mates" a single comparison.
+        slots = take_rows(layout.places, positions[..., 0]) + chunk * (
+            buckets + (config.bucket_count + 1) * jnp.arange(config.lsh_rounds, dtype=jnp.int32)
+        )
+
+        def is_mate(slot: Array) -> Array:
+            distance = of_queries(slot) - of_keys(slot)
+            return (distance > 0) & (distance <= chunk)
+
+        # A single chunk is its own halo, which repeats every key alike and so changes nothing.
+        visible = is_mate(jnp.take_along_axis(slots, own_round, axis=-1))
+        if config.lsh_rounds == 1:
+            return visible, itself, None
+        count = sum(is_mate(slot) for slot in jnp.split(slots, config.lsh_rounds, axis=-1))
+        precision = jnp.promote_types(self.query.dtype, jnp.float32)
+        return visible, itself, -jnp.log(jnp.maximum(count, 1).astype(precision))
+
+    def _combine(self, partials: Partial) -> Float[Array, "batch head time size"]:
+        log_mass = partials.log_mass
+        if self.config.lsh_rounds == 1:
+            return partials.output[..., 0, :]
+        if self.config.lsh_mode == "trax":
+            # Near LAST_RESORT these weights miss a sum of 1 by up to 0.4%, as the peers' do.
+            weights = jnp.exp(log_mass - jax.nn.logsumexp(log_mass, axis=-2, keepdims=True))
+        else:
+            weights = jax.nn.softmax(log_mass, axis=-2)
+        return (weights * partials.output).sum(axis=-2)
+
+    def _output(self, heads: Array, draws: Draws) -> Stream:
+        return drop(widened(self.out(attention.join_heads(heads))), draws.output)
+
+
+def _take(partials: Partial, index: Array) -> Partial:
+    return Partial(*(take_rows(part, index) for part in partials))
