@@ -1,4 +1,4 @@
-"""The error that a user can mend, and help in wording it."""
+"""The errors that end a tool without a traceback, and help in wording them."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,14 @@ from collections.abc import Iterable
 
 class UserError(ValueError):
     """A mistake in flags, settings or input. Tools print it and exit with status 2."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal ended the work early, and what was done is saved."""
+
+    def __init__(self, message: str, signal_number: int):
+        super().__init__(message)
+        self.signal_number = signal_number
 
 
 def require(condition: object, message: str) -> None:

@@ -1,0 +1,123 @@
+"""Finds input files, and writes files and folders that appear whole or not at all."""
+
+import contextlib
+import glob
+import json
+import os
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from longloom.common.base.errors import UserError, require
+
+PathLike = str | os.PathLike[str]
+
+
+def find_files(source: PathLike) -> list[Path]:
+    """Returns the files that a file name, a folder or a glob stands for, in a fixed order."""
+    require(os.fspath(source), "An input path is empty.")
+    path = Path(source).expanduser()
+    if path.is_dir():
+        names = glob.glob("**", root_dir=path, recursive=True)  # noqa: PTH207 (skips hidden files)
+        files = [path / name for name in names if not (path / name).is_dir()]
+        require(files, f"The folder {source} is empty.")
+    elif path.exists():
+        files = [path]
+    else:
+        files = [Path(name) for name in glob.glob(str(path), recursive=True)]  # noqa: PTH207
+        files = [file for file in files if not file.is_dir()]
+        require(files, f"{source} does not exist, as a file, a folder or a glob.")
+    return sorted(files)
+
+
+def cache_folder(name: str) -> Path:
+    """Returns a folder for what can be made again. Sandboxes get one among the temporary files."""
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser())
+    folder = Path(os.environ.get("LONGLOOM_CACHE") or home / "longloom") / name
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    if os.access(folder, os.W_OK):
+        return folder.absolute()
+    fallback = Path(tempfile.gettempdir(), f"longloom-{os.getuid()}")
+    fallback.mkdir(mode=0o700, exist_ok=True)
+    require(
+        fallback.lstat().st_uid == os.getuid(),
+        f"Cannot write to {folder}. Set LONGLOOM_CACHE to a folder of your own.",
+    )
+    (fallback / name).mkdir(exist_ok=True)
+    return fallback / name
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    staged = _staged(path)
+    try:
+        staged.write_bytes(data)
+        _sync(staged)
+        staged.replace(path)
+    finally:
+        staged.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def new_folder(path: PathLike) -> Iterator[Path]:
+    """Yields a folder to fill, which then takes the place of `path`: absent, or an empty folder."""
+    target = Path(path).expanduser().resolve()
+    require(
+        not target.exists() or (target.is_dir() and not any(target.iterdir())),
+        f"{path} already exists and is not an empty folder. Remove it, or name another.",
+    )
+    staged = _staged(target)
+    staged.mkdir()
+    try:
+        yield staged
+        for file in staged.rglob("*"):
+            _sync(file)
+        staged.rename(target)
+    finally:
+        shutil.rmtree(staged, ignore_errors=True)
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        record = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is not valid JSON: {error}.") from None
+    require(isinstance(record, dict), f"{path} must hold a JSON object.")
+    return record
+
+
+class Format(NamedTuple):
+    """A kind of JSON file that we store, and the version of it that this release writes."""
+
+    name: str
+    version: int
+
+    def write(self, path: Path, record: Mapping[str, Any]) -> None:
+        record = {"format": self.name, "format_version": self.version, **record}
+        write_atomically(path, json.dumps(record, indent=2).encode() + b"\n")
+
+    def read(self, path: Path) -> dict[str, Any]:
+        record = read_json(path)
+        require(record.get("format") == self.name, f"{path} is not a {self.name} file.")
+        require(
+            record.get("format_version") == self.version,
+            f"{path} has format version {record.get('format_version')}, and this release reads "
+            f"version {self.version}. Upgrade Longloom.",
+        )
+        return record
+
+
+def _staged(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,114 @@
+"""Turns a function into a tool: private flags, help, and errors without a traceback."""
+
+import dataclasses
+import os
+import signal
+import sys
+import textwrap
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any, NoReturn
+
+from absl import flags as absl_flags
+
+from longloom.common.base.errors import Interrupted, UserError, require, suggestion
+from longloom.common.base.logs import show_logs
+
+Flags = SimpleNamespace
+
+_DEFINERS: dict[type, Callable[..., Any]] = {
+    str: absl_flags.DEFINE_string,
+    int: absl_flags.DEFINE_integer,
+    float: absl_flags.DEFINE_float,
+    bool: absl_flags.DEFINE_boolean,
+    list: absl_flags.DEFINE_multi_string,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Flag:
+    """A flag of kind `list` may be repeated, and collects strings."""
+
+    name: str
+    kind: type
+    help: str
+    default: Any = None
+    required: bool = False
+
+
+def parse_flags(flags: Sequence[Flag], arguments: Sequence[str]) -> Flags:
+    values = absl_flags.FlagValues()
+    for flag in flags:
+        _DEFINERS[flag.kind](flag.name, flag.default, flag.help, flag_values=values)
+    try:
+        _, *rest = values(["tool", *arguments])
+    except absl_flags.UnrecognizedFlagError as error:
+        hint = suggestion(f"--{error.flagname}", [f"--{flag.name}" for flag in flags])
+        raise UserError(f"--{error.flagname} is not a flag. {hint or 'See --help.'}") from None
+    except absl_flags.Error as error:
+        raise UserError(f"{error}.") from None
+    if rest:
+        raise UserError(
+            f"{rest[0]!r} belongs to no flag. Quote a glob, or a value that has spaces in it."
+        )
+    for flag in flags:
+        given = values[flag.name]
+        require(given.present or not flag.required, f"--{flag.name} is required. {flag.help}")
+    return Flags(**values.flag_values_dict())
+
+
+def run_tool(
+    description: str | None,
+    flags: Sequence[Flag],
+    act: Callable[[Flags], object],
+    arguments: Sequence[str] | None = None,
+) -> None:
+    """Parses the command line and calls `act`. A user's mistake ends with exit status 2."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    show_logs()
+    try:
+        if "--help" in arguments or "-h" in arguments:
+            print(_help(description or "", flags))
+        else:
+            act(parse_flags(flags, arguments))
+        sys.stdout.flush()
+    except UserError as error:
+        _fail(str(error))
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+    except Interrupted as stop:
+        print(stop, file=sys.stderr)
+        sys.exit(128 + stop.signal_number)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+
+
+def command(folder: str, tool: str) -> str:
+    """Returns how to start a tool, in the way that this one was started."""
+    if "BUILD_WORKING_DIRECTORY" in os.environ:
+        return f"./bazel run //{folder}:{tool} --"
+    return f"longloom {folder} {tool}"
+
+
+def _fail(message: str) -> NoReturn:
+    print(f"Error: {message}", file=sys.stderr)
+    sys.exit(2)
+
+
+def _help(description: str, flags: Sequence[Flag]) -> str:
+    width = max((len(flag.name) for flag in flags), default=0) + 6
+    lines = [description.strip(), ""]
+    for flag in flags:
+        notes = [flag.help]
+        if flag.required:
+            notes.append("Required.")
+        elif flag.default not in (None, False, []):
+            notes.append(f"Default: {flag.default}.")
+        name = f"  --{flag.name}".ljust(width)
+        lines += textwrap.wrap(
+            " ".join(notes), 100, initial_indent=name, subsequent_indent=" " * width
+        )
+    return "\n".join(lines)

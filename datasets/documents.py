@@ -1,0 +1,124 @@
+"""Turns text files into memory-mapped token shards, which any trainer reads.
+
+    longloom datasets documents --input books/ --output data/books --tokenizer books.model
+"""
+
+import collections
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+from longloom.common.base.errors import require
+from longloom.common.base.files import PathLike, new_folder
+from longloom.common.base.flags import Flag, Flags, run_tool
+from longloom.common.base.logs import log
+from longloom.common.base.sources import (
+    INPUT_FLAGS,
+    TEXT_SUFFIXES,
+    Part,
+    Reading,
+    find_sources,
+    read_parts,
+)
+from longloom.common.base.text import BLOCK_BYTES
+from longloom.datasets import arrays
+from longloom.datasets.shards import MANIFEST, SHARD_TOKENS, Encoded, Shards, write_shards
+from longloom.tokenize.byte_level import GPT2_ORDER
+from longloom.tokenize.load import TOKENIZER_FLAG, load_tokenizer
+from longloom.tokenize.tokenizer import Tokenizer
+
+FLAGS = [
+    *INPUT_FLAGS,
+    Flag("output", str, "The folder to write. It must be new or empty.", required=True),
+    TOKENIZER_FLAG,
+    Flag("split", str, "What makes a document in a text file: `file` or `line`.", "file"),
+    Flag("workers", int, "Threads that tokenize. Default: one for each core."),
+]
+_BATCH_PARTS = 4096
+
+
+def write_documents(
+    source: PathLike,
+    output: PathLike,
+    *,
+    tokenizer: Tokenizer | None = None,
+    reading: Reading | None = None,
+    workers: int | None = None,
+) -> None:
+    """Tokenizes a file, folder or glob into a new folder, which appears whole or not at all."""
+    require(workers is None or workers >= 1, f"--workers {workers} must be at least 1.")
+    files = find_inputs(source)
+    tokenizer = tokenizer or default_tokenizer(files)
+    with new_folder(output) as folder:
+        parts = encode_files(files, tokenizer, reading or Reading(), workers)
+        write_shards(parts, tokenizer, folder, source, SHARD_TOKENS)
+
+
+def find_inputs(source: PathLike) -> list[Path]:
+    files = find_sources(source, (*TEXT_SUFFIXES, ".npy"))
+    for folder in {file.parent for file in files if _is_array(file)}:
+        require(
+            not (folder / MANIFEST).exists() and not any(folder.glob("tokens-00000.npy")),
+            f"{source} takes in part of the dataset {folder}. A dataset is named by its own "
+            f"folder alone, and needs its {MANIFEST}.",
+        )
+    return files
+
+
+def default_tokenizer(files: Sequence[Path]) -> Tokenizer:
+    original = any(_is_array(file) and arrays.is_original(file) for file in files)
+    return load_tokenizer(GPT2_ORDER if original else None)
+
+
+def encode_files(
+    files: Sequence[Path], tokenizer: Tokenizer, reading: Reading, workers: int | None = None
+) -> Iterator[Encoded]:
+    """Yields the documents in order, with only a few blocks of text in memory at a time."""
+
+    def encode(batch: list[Part]) -> list[Encoded]:
+        return [Encoded(tokenizer.encode(text), len(text), ends) for text, ends in batch]
+
+    workers = workers or os.cpu_count() or 1
+    texts = [file for file in files if not _is_array(file)]
+    with ThreadPoolExecutor(workers) as pool:
+        pending: collections.deque[Future[list[Encoded]]] = collections.deque()
+        for batch in _batches(read_parts(texts, reading)):
+            pending.append(pool.submit(encode, batch))
+            if len(pending) > workers:
+                yield from pending.popleft().result()
+        for future in pending:
+            yield from future.result()
+    for file in filter(_is_array, files):
+        yield from arrays.read_array(file, tokenizer)
+
+
+def _is_array(file: Path) -> bool:
+    return file.suffix.lower() == ".npy"
+
+
+def _batches(parts: Iterable[Part]) -> Iterator[list[Part]]:
+    batch, size = [], 0
+    for part in parts:
+        batch.append(part)
+        size += len(part.text)
+        if size >= BLOCK_BYTES or len(batch) >= _BATCH_PARTS:
+            yield batch
+            batch, size = [], 0
+    yield batch
+
+
+def main(flags: Flags) -> None:
+    write_documents(
+        flags.input,
+        flags.output,
+        tokenizer=load_tokenizer(flags.tokenizer) if flags.tokenizer else None,
+        reading=Reading.from_flags(flags),
+        workers=flags.workers,
+    )
+    counts = Shards(Path(flags.output).expanduser()).manifest
+    log.info(f"Wrote {counts['documents']:,} documents, {counts['tokens']:,} tokens.")
+
+
+if __name__ == "__main__":
+    run_tool(__doc__, FLAGS, main)

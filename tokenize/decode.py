@@ -1,0 +1,45 @@
+"""Turns the ids on standard input back into text.
+
+    echo 106 107 | longloom tokenize decode --tokenizer bytes
+"""
+
+import json
+import sys
+
+from longloom.common.base.errors import UserError, require
+from longloom.common.base.flags import Flag, Flags, run_tool
+from longloom.common.base.text import json_records
+from longloom.tokenize.load import TOKENIZER_FLAG, load_tokenizer
+
+FLAGS = [
+    TOKENIZER_FLAG,
+    Flag("jsonl", bool, "Read a JSON object a line, and replace its `ids` with `text`.", False),
+]
+
+
+def main(flags: Flags) -> None:
+    tokenizer = load_tokenizer(flags.tokenizer)
+    if flags.jsonl:
+        for place, record in json_records(sys.stdin.buffer, "standard input", "ids", list):
+            ids = record.pop("ids")
+            require(all(type(i) is int for i in ids), f"{place}: ids must be whole numbers.")
+            tokenizer.check(ids, place)
+            record["text"] = tokenizer.decode(ids).decode(errors="surrogateescape")
+            print(json.dumps(record))
+        return
+    for number, line in enumerate(sys.stdin.buffer, start=1):
+        place = f"standard input, line {number}"
+        ids = [_parse(word, place) for word in line.split()]
+        tokenizer.check(ids, place)
+        sys.stdout.buffer.write(tokenizer.decode(ids))
+
+
+def _parse(word: bytes, place: str) -> int:
+    try:
+        return int(word)
+    except ValueError:
+        raise UserError(f"{place}: {word[:20].decode(errors='replace')!r} is not an id.") from None
+
+
+if __name__ == "__main__":
+    run_tool(__doc__, FLAGS, main)

@@ -1,0 +1,34 @@
+"""Turns standard input into ids, separated by spaces.
+
+    echo 'Call me Ishmael.' | longloom tokenize encode --tokenizer books.model
+"""
+
+import json
+import sys
+
+from longloom.common.base.flags import Flag, Flags, run_tool
+from longloom.common.base.text import BLOCK_BYTES, json_records, to_bytes
+from longloom.tokenize.load import TOKENIZER_FLAG, load_tokenizer
+
+FLAGS = [
+    TOKENIZER_FLAG,
+    Flag("jsonl", bool, "Read a JSON object a line, and replace its `text` with `ids`.", False),
+]
+
+
+def main(flags: Flags) -> None:
+    tokenizer = load_tokenizer(flags.tokenizer)
+    if flags.jsonl:
+        for place, record in json_records(sys.stdin.buffer, "standard input", "text", str):
+            record["ids"] = tokenizer.encode(to_bytes(record.pop("text"), place)).tolist()
+            print(json.dumps(record))
+        return
+    gap = ""
+    while lines := sys.stdin.buffer.readlines(BLOCK_BYTES):
+        print(gap, " ".join(map(str, tokenizer.encode(b"".join(lines)).tolist())), sep="", end="")
+        gap = " "
+    print()
+
+
+if __name__ == "__main__":
+    run_tool(__doc__, FLAGS, main)

@@ -1,0 +1,31 @@
+"""Finds the tokenizer that a `--tokenizer` value names."""
+
+from pathlib import Path
+
+from longloom.common.base.errors import require, require_choice
+from longloom.common.base.files import PathLike
+from longloom.common.base.flags import Flag
+from longloom.tokenize import byte_level, sentence_piece
+from longloom.tokenize.tokenizer import DESCRIPTION_FILE, FORMAT, VOCABULARY_FILE, Tokenizer
+
+_CHOICES = "bytes, bytes-gpt2, a SentencePiece model, or a run or dataset folder"
+TOKENIZER_FLAG = Flag("tokenizer", str, f"The tokenizer: {_CHOICES}. Default: bytes.")
+
+
+def load_tokenizer(name: PathLike | None = None) -> Tokenizer:
+    """Loads `bytes`, `bytes-gpt2`, a SentencePiece file, or the tokenizer of a run or dataset."""
+    if name is None:
+        return byte_level.ByteTokenizer()
+    if isinstance(name, str) and name in byte_level.ORDERS:
+        return byte_level.ByteTokenizer(name)
+    path = Path(name).expanduser()
+    if path.is_file():
+        return sentence_piece.SentencePieceTokenizer(path.read_bytes(), name)
+    folder = path / "tokenizer" if (path / "tokenizer").is_dir() else path
+    description = folder / DESCRIPTION_FILE
+    require(description.is_file(), f"There is no tokenizer at {name}. Give {_CHOICES}.")
+    kind = str(FORMAT.read(description).get("kind"))
+    require_choice(str(description), kind, [*byte_level.ORDERS, sentence_piece.KIND])
+    if kind in byte_level.ORDERS:
+        return byte_level.ByteTokenizer(kind)
+    return sentence_piece.SentencePieceTokenizer((folder / VOCABULARY_FILE).read_bytes(), name)
