@@ -40,7 +40,8 @@ class Blueprint(Generic[Model]):
     def size(self) -> int:
         return sum(math.prod(shape.shape) for shape in self.shapes.values())
 
-    def initialize(self, key: jax.Array) -> Parameters:
+    def initialize(self, seed: int) -> Parameters:
+        key = jax.random.fold_in(jax.random.key(seed), 2**32 - 1)  # No step has this key.
         return jax.jit(lambda key: parameters_of(self._build(nnx.Rngs(key))))(key)
 
     def bind(self, parameters: Parameters) -> Model:

@@ -1,6 +1,6 @@
 """Turns text files into memory-mapped token shards, which any trainer reads.
 
-    longloom datasets documents --input books/ --output data/books --tokenizer books.model
+longloom datasets documents --input books/ --output data/books --tokenizer books.model
 """
 
 import collections

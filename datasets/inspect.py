@@ -1,6 +1,6 @@
 """Verifies a dataset or raw text, and prints its counts, lengths and a few examples as JSON.
 
-    longloom datasets inspect --input data/books
+longloom datasets inspect --input data/books
 """
 
 import json

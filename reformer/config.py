@@ -6,6 +6,10 @@ import math
 from longloom.common.base.errors import require, require_choice
 from longloom.common.base.settings import require_at_least, require_fraction
 from longloom.common.layers import ACTIVATIONS
+from longloom.common.task import RunConfig
+from longloom.datasets.rows import PACKINGS
+
+FAMILY = "reformer"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -92,7 +96,7 @@ class ModelConfig:
             self.lsh_rounds * ((self.bucket_count + 1) * self.lsh_chunk + 2 * self.max_length)
             < 2**31,
             f"model.lsh_buckets={self.lsh_buckets} and model.max_length={self.max_length} are too "
-            f"large to index in 32 bits with {self.lsh_rounds} rounds of chunks of {self.lsh_chunk}.",
+            f"large for 32 bits with {self.lsh_rounds} rounds of chunks of {self.lsh_chunk}.",
         )
 
     def _check_positions(self) -> None:
@@ -112,3 +116,29 @@ class ModelConfig:
             self.positions != "rotary" or self.key_size % 2 == 0,
             f"model.key_size={self.key_size} must be even with rotary positions.",
         )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DataConfig:
+    """For the first `short_share` of training, `short_rows` short rows stand in for each row."""
+
+    sequence_length: int = 65_536
+    packing: str = "packed"
+    short_share: float = 0.0
+    short_length: int = 256
+    short_rows: int = 8
+
+    def __post_init__(self) -> None:
+        require_at_least(2, "data", self, "sequence_length", "short_length")
+        require_at_least(1, "data", self, "short_rows")
+        require_fraction("data", self, "short_share")
+        require_choice("data.packing", self.packing, PACKINGS)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ReformerConfig(RunConfig):
+    model: ModelConfig = ModelConfig()
+    data: DataConfig = DataConfig()
+
+    def __post_init__(self) -> None:
+        self.model.require_fits(self.data.sequence_length, "--sequence_length")

@@ -75,7 +75,9 @@ class LocalAttention(WindowedSublayer):
         sizes = (config.key_size, config.value_size)
         return Cache(*(jnp.zeros((*shape, size), self.query.dtype) for size in sizes))
 
-    def decode(self, x: Stream, position: Array, draws: Draws, cache: Cache) -> tuple[Stream, Cache]:
+    def decode(
+        self, x: Stream, position: Array, draws: Draws, cache: Cache
+    ) -> tuple[Stream, Cache]:
         chunk = cache.keys.shape[2] // 2
         query, key, value = self._project(x)
         slot = Block(position % (2 * chunk), 1)
@@ -111,7 +113,7 @@ class LocalAttention(WindowedSublayer):
         real: Array,
         dropout: Array | None = None,
     ) -> Array:
-        """Slots count from the start of the earlier chunk, so rotary angles stay small and exact."""
+        """Slots count from the start of the earlier chunk, so that rotary angles stay small."""
         if self.config.positions == "rotary":
             queries, keys = rotate(queries, query_slots), rotate(keys, key_slots)
         distance = query_slots[:, None] - key_slots

@@ -57,7 +57,9 @@ class LSHAttention(Sublayer):
         embed, values = ("embed", config.width), ("heads", config.heads * config.value_size)
         self.config = config
         self.norm = layer_norm(config.width, config.norm_epsilon, rngs)
-        self.query = linear(embed, ("heads", config.heads * config.key_size), dtype=dtype, rngs=rngs)
+        self.query = linear(
+            embed, ("heads", config.heads * config.key_size), dtype=dtype, rngs=rngs
+        )
         self.value = linear(embed, values, dtype=dtype, rngs=rngs)
         self.out = linear(values, embed, zero=config.zero_outputs, dtype=dtype, rngs=rngs)
 
@@ -231,7 +233,6 @@ class LSHAttention(Sublayer):
             distance = of_queries(slot) - of_keys(slot)
             return (distance > 0) & (distance <= chunk)
 
-        # A single chunk is its own halo, which repeats every key alike and so changes nothing.
         visible = is_mate(jnp.take_along_axis(slots, own_round, axis=-1))
         if config.lsh_rounds == 1:
             return visible, itself, None

@@ -14,6 +14,7 @@ from longloom.common import blocks
 from longloom.common.blocks import Block
 from longloom.common.layers import drop, layer_norm, linear, table, widened
 from longloom.common.noise import Noise
+from longloom.common.parameters import Blueprint
 from longloom.reformer.config import ModelConfig
 from longloom.reformer.feed_forward import FeedForward
 from longloom.reformer.local import LocalAttention
@@ -93,6 +94,10 @@ class Reformer(nnx.Module):
             losses = _blocked_losses(size, self.head, streams, targets, draws.output)
         return losses[:, : tokens.shape[1], 0]
 
+    def score(self, tokens: Tokens, real: Mask) -> Float[Array, "batch time"]:
+        """Returns the losses without dropout, under the hash matrices that decoding uses."""
+        return self.token_losses(tokens, real, self.draw(Noise.fixed(len(tokens))))
+
     def empty_cache(self, batch: int, capacity: int) -> Cache:
         self.config.require_fits(capacity, "The prompt with its continuation")
         caches = [half.empty_cache(batch, capacity) for half in self.sublayers]
@@ -125,6 +130,10 @@ class Reformer(nnx.Module):
     def _embed(self, tokens: Tokens, positions: Int[Array, " time"], draws: Draws) -> Stream:
         x = drop(self.embedding[...][tokens], draws.embedding)
         return x if self.positions is None else x + drop(self.positions(positions), draws.positions)
+
+
+def blueprint(config: ModelConfig, dtype: DTypeLike = jnp.float32) -> Blueprint[Reformer]:
+    return Blueprint(lambda rngs: Reformer(config, dtype, rngs))
 
 
 def _pad(x: Array, length: int) -> Array:

@@ -1,6 +1,6 @@
 """Turns the ids on standard input back into text.
 
-    echo 106 107 | longloom tokenize decode --tokenizer bytes
+echo 106 107 | longloom tokenize decode --tokenizer bytes
 """
 
 import json

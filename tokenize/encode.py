@@ -1,6 +1,6 @@
 """Turns standard input into ids, separated by spaces.
 
-    echo 'Call me Ishmael.' | longloom tokenize encode --tokenizer books.model
+echo 'Call me Ishmael.' | longloom tokenize encode --tokenizer books.model
 """
 
 import json

@@ -29,3 +29,16 @@ def load_tokenizer(name: PathLike | None = None) -> Tokenizer:
     if kind in byte_level.ORDERS:
         return byte_level.ByteTokenizer(kind)
     return sentence_piece.SentencePieceTokenizer((folder / VOCABULARY_FILE).read_bytes(), name)
+
+
+def inherit_tokenizer(run: PathLike | None, asked: Tokenizer | None) -> Tokenizer | None:
+    """Returns the tokenizer for training that starts from the weights of `run`, if it does."""
+    if run is None:
+        return asked
+    require(Path(run).expanduser().is_dir(), f"--init_from {run} is not a run folder.")
+    trained = load_tokenizer(Path(run))
+    require(
+        asked is None or asked.fingerprint == trained.fingerprint,
+        f"--init_from {run} has the tokenizer {trained.fingerprint}. Leave --tokenizer out.",
+    )
+    return trained

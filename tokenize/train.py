@@ -1,6 +1,6 @@
 """Learns a SentencePiece vocabulary with which any text round-trips exactly.
 
-    longloom tokenize train --input books/ --output books.model --vocab_size 2000
+longloom tokenize train --input books/ --output books.model --vocab_size 2000
 """
 
 from pathlib import Path

@@ -79,7 +79,9 @@ def _parse(
     for statement in statements:
         if isinstance(statement, config_parser.IncludeStatement):
             beside = (folder or Path()) / statement.filename
-            yield from _read_file(beside if beside.exists() else Path(statement.filename), including)
+            yield from _read_file(
+                beside if beside.exists() else Path(statement.filename), including
+            )
         elif isinstance(statement, config_parser.BindingStatement):
             name = statement.selector.rpartition(".")[2]
             name += f".{statement.arg_name}" if statement.arg_name else ""

@@ -1,7 +1,7 @@
 """Reads old pickles without running their code: only plain data and arrays are admitted."""
 
 import pickle
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -54,10 +54,18 @@ class _Unpickler(pickle.Unpickler):
         return self._admitted[full_name]
 
 
-def load_plain(file: Any, source: object, stand_ins: Mapping[str, Any] | None = None) -> Any:
+def load_plain(
+    file: Any,
+    source: object,
+    stand_ins: Mapping[str, Any] | None = None,
+    persistent_load: Callable[[Any], Any] | None = None,
+) -> Any:
     """Unpickles. `stand_ins` gives harmless replacements for further names, by dotted name."""
+    unpickler: Any = _Unpickler(file, stand_ins or {})
+    if persistent_load:
+        unpickler.persistent_load = persistent_load
     try:
-        return _Unpickler(file, stand_ins or {}).load()
+        return unpickler.load()
     except Exception as error:  # A damaged pickle can raise nearly anything.
         raise UserError(f"{source} is not a pickle of plain data and arrays: {error}.") from None
 

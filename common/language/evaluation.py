@@ -1,0 +1,57 @@
+"""The `evaluate` driver of every language model."""
+
+from collections.abc import Callable
+
+from jax.sharding import Mesh
+
+from longloom.common.base.errors import require
+from longloom.common.base.files import PathLike
+from longloom.common.base.logs import log
+from longloom.common.hardware import explain_out_of_memory
+from longloom.common.language import scoring
+from longloom.common.language.network import LanguageModel
+from longloom.common.parameters import Blueprint, Parameters
+from longloom.datasets.corpus import Corpus
+from longloom.datasets.prepare import open_dataset
+
+
+def evaluate(
+    model: LanguageModel,
+    data: PathLike,
+    *,
+    window: int | None = None,
+    batch_size: int | None = None,
+) -> dict[str, float]:
+    """Returns `tokens`, `bytes`, `loss`, `perplexity` and `bits_per_byte` of all of `data`."""
+    window = model.trained_length if window is None else window
+    require(
+        1 <= window <= model.trained_length,
+        f"--sequence_length {window} must be from 1 to the longest trained length, "
+        f"{model.trained_length} (the position table has {model.position_limit}).",
+    )
+    require(batch_size is None or batch_size >= 1, f"--batch_size {batch_size} must be at least 1.")
+    corpus = Corpus.whole(open_dataset(data, model.tokenizer))
+    counts = corpus.dataset.manifest
+    log.info(f"Scoring {counts['tokens']:,} tokens at step {model.step}, in windows of {window:,}.")
+    if model.caveat:
+        log.warning(model.caveat)
+    scorer = scoring.Scorer(model.blueprint, model.mesh, batch_size)
+    with explain_out_of_memory("Lower --batch_size or --sequence_length."):
+        nats, tokens, _ = scorer(
+            model.parameters, corpus, scoring.plan_windows(corpus, window), window
+        )
+    return scoring.summarize(nats, tokens, counts["bytes"])
+
+
+def dev_evaluator(
+    blueprint: Blueprint, mesh: Mesh, corpus: Corpus, window: int, most_tokens: int
+) -> Callable[[Parameters], dict[str, float]]:
+    """Returns the evaluation for training: the same windows each time, and not too many."""
+    scorer, every = scoring.Scorer(blueprint, mesh), scoring.plan_windows(corpus, window)
+    windows = scoring.thin_out(every, most_tokens)
+    if len(windows) < len(every):
+        log.info(
+            f"Held-out figures cover {len(windows):,} of {len(every):,} windows "
+            "(training.eval_tokens). `evaluate` scores them all."
+        )
+    return lambda parameters: scoring.summarize(*scorer(parameters, corpus, windows, window))

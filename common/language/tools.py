@@ -1,0 +1,92 @@
+"""The command lines that language models share: `evaluate`, `generate`, and the end of `train`."""
+
+import json
+import shlex
+import sys
+from collections.abc import Iterator
+
+from longloom.common.base.errors import require
+from longloom.common.base.flags import Flag, Flags, command
+from longloom.common.hardware import HARDWARE_FLAGS
+from longloom.common.language import generation
+from longloom.common.language.evaluation import evaluate
+from longloom.common.language.network import LanguageModel
+from longloom.common.language.sampling import Sampling
+from longloom.common.loop import Outcome
+
+CHECKPOINT_FLAG = Flag("checkpoint", str, "best, last or a step.", "best")
+_LOADING_FLAGS = [
+    Flag("workdir", str, "The run folder.", required=True),
+    CHECKPOINT_FLAG,
+    *HARDWARE_FLAGS,
+    Flag("gin_param", list, "A setting to change, such as model.lsh_rounds=8.", []),
+]
+EVALUATE_FLAGS = [
+    Flag("data", str, "A file, folder or quoted glob, raw or prepared.", required=True),
+    *_LOADING_FLAGS,
+    Flag("sequence_length", int, "The window. Default: the longest trained length."),
+    Flag("batch_size", int, "Windows scored at a time."),
+]
+GENERATE_FLAGS = [
+    *_LOADING_FLAGS,
+    Flag("prompt", str, "The text to continue. Default: one prompt a line on standard input."),
+    Flag("max_tokens", int, f"The most tokens to add. Default: {generation.DEFAULT_TOKENS}."),
+    Flag("temperature", float, "0 is greedy.", 1.0),
+    Flag("top_k", int, "Draw from the k likeliest tokens only.", 0),
+    Flag("top_p", float, "Draw from the likeliest tokens that make up this share.", 1.0),
+    Flag("samples", int, "Continuations for each prompt.", 1),
+    Flag("seed", int, "Decides the draws.", 0),
+    Flag("batch_size", int, "Continuations made at a time.", 8),
+    Flag("jsonl", bool, "Print `prompt` and its continuation `text` as a JSON line.", False),
+]
+
+
+def print_evaluation(model: LanguageModel, flags: Flags) -> None:
+    figures = evaluate(model, flags.data, window=flags.sequence_length, batch_size=flags.batch_size)
+    print(json.dumps(figures))
+
+
+def print_samples(model: LanguageModel, flags: Flags) -> None:
+    """Prints each prompt with its continuation. A line of three dashes parts two of them."""
+    sampling = Sampling(
+        temperature=flags.temperature, top_k=flags.top_k, top_p=flags.top_p, seed=flags.seed
+    )
+    prompts = _typed_prompts() if flags.prompt is None else [flags.prompt]
+    interactive = flags.prompt is None and sys.stdin.isatty()
+    batch_size = min(flags.batch_size, flags.samples) if interactive else flags.batch_size
+    pieces = generation.stream(
+        model, prompts, flags.max_tokens, sampling, flags.samples, batch_size
+    )
+    earlier: list[str] = []
+    for number, prompt, text, last in pieces:
+        if not flags.jsonl:
+            opening = "" if earlier else "---\n" * (number > 0) + prompt
+            _write(opening + text + "\n" * last)
+        elif last:
+            record = {"prompt": prompt, "text": "".join([*earlier, text])}
+            _write(json.dumps(record, ensure_ascii=False) + "\n")
+        earlier = [] if last else [*earlier, text]
+
+
+def print_next_steps(family: str, outcome: Outcome, model: LanguageModel) -> None:
+    """Ends a training run with its score, a sample and the command to run next."""
+    _write(f"Held-out bits per byte: {outcome.dev['bits_per_byte']:.3f}\n")
+    length = min(generation.DEFAULT_TOKENS, model.trained_length)
+    sampling = Sampling(temperature=0.8)
+    (sample,) = generation.generate(model, [""], max_tokens=length, sampling=sampling)
+    # A young model writes control characters, which would upset a terminal.
+    shown = "".join(c if c.isprintable() or c in "\n\t" else "\ufffd" for c in sample)
+    arguments = f"--workdir {shlex.quote(str(outcome.workdir))} --prompt 'The '"
+    _write(f"\nSample:\n{shown}\n\nNext:\n  {command(family, 'generate')} {arguments}\n")
+
+
+def _typed_prompts() -> Iterator[str]:
+    line = None
+    for line in sys.stdin.buffer:
+        yield line.rstrip(b"\r\n").decode("utf-8-sig", errors="surrogateescape")
+    require(line is not None, "Standard input is empty. Give --prompt, or a prompt on each line.")
+
+
+def _write(text: str) -> None:
+    sys.stdout.buffer.write(text.encode(errors="surrogateescape"))
+    sys.stdout.buffer.flush()

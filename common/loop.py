@@ -1,0 +1,219 @@
+"""The one training loop: stepping, evaluation, saving, resuming, signals and progress.
+
+A step's figures are read after the next step has been handed to the device, so the device waits
+for neither input nor logging. The queue is drained before anything is evaluated or saved.
+"""
+
+import collections
+import contextlib
+import dataclasses
+import math
+import time
+from pathlib import Path
+from typing import Any
+
+import grain
+import jax
+from jax.sharding import Mesh
+
+from longloom.common.base.errors import Interrupted, require
+from longloom.common.base.files import PathLike
+from longloom.common.base.logs import log
+from longloom.common.checkpoints import Position
+from longloom.common.hardware import Hardware, describe_mesh, explain_out_of_memory
+from longloom.common.metrics import MetricsLog
+from longloom.common.progress import Display
+from longloom.common.run_folder import RunFolder, default_workdir
+from longloom.common.signals import deferred_signals
+from longloom.common.step import Figures, State, Stepper
+from longloom.common.task import Phase, Task
+
+_EVALUATIONS = 4
+_SECONDS_BETWEEN_SAVES = 300
+_PREFETCH = grain.ReadOptions(num_threads=1, prefetch_buffer_size=4)
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    """A finished run: its folder, its last step, and that step's figures on held-out data."""
+
+    workdir: Path
+    step: int
+    dev: dict[str, float]
+
+
+def training_mesh(task: Task, hardware: Hardware) -> Mesh:
+    training = task.config.training
+    return hardware.build_mesh(task.blueprint.size, training.batch_size // training.accumulate)
+
+
+def run_training(
+    task: Task, workdir: PathLike | None, hardware: Hardware, init_from: PathLike | None = None
+) -> Outcome:
+    """Trains until the budget is spent, from the folder's last checkpoint if it has one."""
+    mesh = training_mesh(task, hardware)
+    folder = RunFolder(default_workdir(task, init_from) if workdir is None else workdir)
+    with folder.claim(task), explain_out_of_memory(task.memory_advice):
+        log.info(
+            f"Training {task.blueprint.size:,} parameters on {describe_mesh(mesh)} "
+            f"in {folder.path}."
+        )
+        with contextlib.ExitStack() as cleanup:
+            return _Loop(task, folder, mesh, init_from, cleanup).run()
+
+
+class _Loop:
+    def __init__(
+        self,
+        task: Task,
+        folder: RunFolder,
+        mesh: Mesh,
+        init_from: PathLike | None,
+        cleanup: contextlib.ExitStack,
+    ):
+        self._task, self._folder, self._training = task, folder, task.config.training
+        self._stepper, self._evaluator = Stepper(task, mesh), task.evaluator(mesh)
+        self._state, self._at = (
+            self._restore() if folder.checkpoints.steps() else self._new(init_from)
+        )
+        self._saved = dataclasses.replace(self._at)
+        self._evaluated, self._dev = self._progress(), dict[str, float]()
+        self._queue: collections.deque[tuple[Figures, float]] = collections.deque()
+        self._clock, self._step_seconds = time.monotonic(), 0.0
+        self._signals = cleanup.enter_context(deferred_signals())
+        cleanup.callback(folder.checkpoints.wait)
+        self._metrics = MetricsLog(folder.path, self._at.step)
+        cleanup.callback(self._metrics.close)
+        self._display = cleanup.enter_context(contextlib.closing(Display()))
+
+    def run(self) -> Outcome:
+        if self._progress() >= 1:
+            log.info("The budget is already spent. Raise --steps or --minutes to train further.")
+        phases = self._task.phases
+        for phase, end in zip(phases, [*(later.start for later in phases[1:]), 1.0], strict=True):
+            if self._progress() < end and not self._signals:
+                self._run_phase(phase, end)
+        if self._signals and self._progress() < 1:
+            self._save()
+            saved = f"Saved step {self._at.step}" if self._at.step else "Nothing was trained yet"
+            raise Interrupted(
+                f"{saved} in {self._folder.path}. The same command resumes.", self._signals[0]
+            )
+        if not self._dev or self._evaluated < self._progress():
+            self._evaluate()
+        self._save()
+        return Outcome(self._folder.path, self._at.step, self._dev)
+
+    def _new(self, init_from: PathLike | None) -> tuple[State, Position]:
+        if init_from is None:
+            return self._stepper.initial_state(), Position()
+        source = RunFolder(init_from)
+        source.describe()
+        parameters = source.checkpoints.parameters(source.checkpoints.find("best"))
+        self._task.blueprint.check(parameters, f"--init_from {init_from}")
+        return self._stepper.initial_state(parameters), Position()
+
+    def _restore(self) -> tuple[State, Position]:
+        checkpoints = self._folder.checkpoints
+        step = checkpoints.find("last")
+        log.info(f"Resuming from step {step}.")
+        rest = checkpoints.training_state(step, _without_weights(self._stepper.abstract_state()))
+        state = rest._replace(parameters=checkpoints.parameters(step))
+        return self._stepper.place(state), checkpoints.position(step)
+
+    def _progress(self) -> float:
+        return self._training.progress(self._at.step, self._at.seconds)
+
+    def _run_phase(self, phase: Phase, end: float) -> None:
+        log.info(f"Compiling the step for rows of {phase.length:,} tokens.")
+        take_step = self._stepper.compile(phase.batches[self._at.step])
+        self._clock = time.monotonic()  # Compilation is not training time.
+        with contextlib.closing(self._batches(phase)) as batches:
+            while not self._signals:
+                step = self._at.step + len(self._queue)
+                ahead = self._at.seconds + len(self._queue) * self._step_seconds
+                if (progress := self._training.progress(step, ahead)) >= end:
+                    if not self._queue:
+                        break
+                    self._finish_step(phase)
+                    continue
+                rate = self._task.config.schedule.rate(step, progress)
+                self._state, figures = take_step(self._state, next(batches), step, rate)
+                self._queue.append((figures, rate))
+                evaluate, save = self._evaluation_due(step + 1, progress), self._save_due(step + 1)
+                while len(self._queue) > (0 if evaluate or save else 1):
+                    self._finish_step(phase)
+                if evaluate and not self._signals:
+                    self._evaluate()
+                # The last step is saved by `run`, once it has been evaluated.
+                if (save or self._at.best_step == self._at.step) and self._progress() < 1:
+                    self._save()
+        while self._queue:
+            self._finish_step(phase)
+
+    def _batches(self, phase: Phase) -> Any:
+        """Reads ahead in a thread, from the current step."""
+        placed = phase.batches.map(self._stepper.place_batch)
+        return iter(placed.slice(slice(self._at.step, None)).to_iter_dataset(_PREFETCH))
+
+    def _finish_step(self, phase: Phase) -> None:
+        figures, rate = self._queue.popleft()
+        loss, tokens, norm = (value.item() for value in jax.device_get(figures))
+        at, before = self._at, self._progress()
+        require(
+            math.isfinite(loss) and math.isfinite(norm),
+            f"The loss or its gradient is not finite at step {at.step + 1}; the checkpoints are "
+            "untouched. Lower --learning_rate, or set optimizer.clip_norm.",
+        )
+        self._step_seconds = seconds = self._tick()
+        at.step, at.trained_length = at.step + 1, max(at.trained_length, phase.length)
+        self._metrics.write(
+            at.step,
+            "train",
+            {
+                "loss": loss,
+                "learning_rate": rate,
+                "gradient_norm": norm,
+                "tokens": tokens,
+                "tokens_per_second": round(tokens / seconds, 1),
+                "seconds": round(at.seconds, 3),
+            },
+        )
+        self._display.update(at.step, loss, tokens, seconds, before, self._progress())
+
+    def _tick(self) -> float:
+        previous, self._clock = self._clock, time.monotonic()
+        self._at.seconds += self._clock - previous
+        return self._clock - previous
+
+    def _evaluation_due(self, step: int, progress: float) -> bool:
+        if every := self._training.eval_every:
+            return step % every == 0
+        return int(progress * _EVALUATIONS) > int(self._evaluated * _EVALUATIONS)
+
+    def _save_due(self, step: int) -> bool:
+        if every := self._training.save_every:
+            return step % every == 0
+        return self._at.seconds - self._saved.seconds >= _SECONDS_BETWEEN_SAVES
+
+    def _evaluate(self) -> None:
+        at = self._at
+        self._dev = self._evaluator(self._state.parameters)
+        self._tick()
+        self._evaluated = self._progress()
+        shown = (f"{name} {value:.3f}" for name, value in self._dev.items() if type(value) is float)
+        log.info(f"Held out at step {at.step}: {', '.join(shown)}.")
+        if at.step > self._saved.step:
+            self._metrics.write(at.step, "dev", self._dev)
+            if self._dev["loss"] < (math.inf if at.best_loss is None else at.best_loss):
+                at.best_step, at.best_loss = at.step, self._dev["loss"]
+
+    def _save(self) -> None:
+        if self._at.step > self._saved.step:
+            state = self._state
+            self._folder.checkpoints.save(self._at, state.parameters, _without_weights(state))
+            self._saved = dataclasses.replace(self._at)
+
+
+def _without_weights(state: State) -> State:
+    return state._replace(parameters={})

@@ -1,0 +1,113 @@
+"""One optimizer step, compiled: data-parallel over the mesh, in passes if rows are accumulated."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array
+
+from longloom.common import blocks, hardware
+from longloom.common.hardware import DATA
+from longloom.common.noise import Noise
+from longloom.common.optimizers import build_optimizer
+from longloom.common.parameters import Parameters
+from longloom.common.task import Summed, Task
+
+_EVERYWHERE, _BY_ROWS = PartitionSpec(), PartitionSpec(DATA)
+
+
+class State(NamedTuple):
+    parameters: Parameters
+    optimizer: Any
+    key: Array
+    carried: Any
+
+
+class Figures(NamedTuple):
+    loss: Array
+    tokens: Array
+    gradient_norm: Array
+
+
+class Stepper:
+    def __init__(self, task: Task, mesh: Mesh):
+        self._task, self._mesh = task, mesh
+        everywhere, self._by_rows = NamedSharding(mesh, _EVERYWHERE), NamedSharding(mesh, _BY_ROWS)
+        self._shardings = State(everywhere, everywhere, everywhere, self._by_rows)  # type: ignore[arg-type]
+        self._jitted = hardware.jit(
+            self._step,
+            mesh,
+            in_shardings=(self._shardings, self._by_rows, everywhere, everywhere),
+            out_shardings=(self._shardings, everywhere),
+            donate_argnums=0,
+        )
+
+    def initial_state(self, parameters: Parameters | None = None) -> State:
+        seed = self._task.config.training.seed
+        parameters = parameters or self._task.blueprint.initialize(seed)
+        return jax.jit(self._around, out_shardings=self._shardings)(parameters)
+
+    def abstract_state(self) -> State:
+        return jax.eval_shape(self._around, self._task.blueprint.shapes)
+
+    def place(self, state: State) -> State:
+        return jax.device_put(state, self._shardings)
+
+    def place_batch(self, batch: Any) -> Any:
+        return jax.device_put(batch, self._by_rows)
+
+    def compile(self, batch: Any) -> Any:
+        """Returns a function of (state, batch, step, rate) that gives (state, figures)."""
+        return self._jitted.lower(self.abstract_state(), batch, 0, 0.0).compile()
+
+    def _around(self, parameters: Parameters) -> State:
+        key = jax.random.key_data(jax.random.key(self._task.config.training.seed))
+        optimizer = self._optimizer(1.0).init(parameters)
+        return State(parameters, optimizer, key, self._task.initial_carried())
+
+    def _optimizer(self, rate: Array | float) -> optax.GradientTransformation:
+        return build_optimizer(self._task.config.optimizer, self._task.blueprint.axes, rate)
+
+    def _step(self, state: State, batch: Any, step: Array, rate: Array) -> tuple[State, Figures]:
+        key = jax.random.fold_in(jax.random.wrap_key_data(state.key), step)
+        rows = jnp.arange(len(jax.tree.leaves(batch)[0]))
+        (grads, summed), carried = jax.shard_map(
+            self._on_one_device,
+            mesh=self._mesh,
+            in_specs=(_EVERYWHERE, _EVERYWHERE, _BY_ROWS),
+            out_specs=(_EVERYWHERE, _BY_ROWS),
+            check_vma=False,
+        )(state.parameters, key, (rows, state.carried, batch))
+        tokens = jnp.maximum(summed.tokens, 1)
+        grads = jax.tree.map(lambda grad: grad / tokens, grads)
+        updates, optimizer = self._optimizer(rate).update(grads, state.optimizer, state.parameters)
+        parameters: Any = optax.apply_updates(state.parameters, updates)
+        figures = Figures(summed.loss / tokens, summed.tokens, optax.tree.norm(grads))
+        return State(parameters, optimizer, state.key, carried), figures
+
+    def _on_one_device(self, parameters: Parameters, key: Array, by_rows: Any) -> Any:
+        def one_pass(by_rows: Any) -> Any:
+            rows, carried, batch = by_rows
+
+            def loss(parameters: Parameters) -> tuple[Array, tuple[Summed, Any]]:
+                result = self._task.loss(parameters, carried, batch, Noise(key, rows, True))
+                return result[0].loss, result
+
+            grads, (summed, carried_on) = jax.grad(loss, has_aux=True)(parameters)
+            return (grads, summed), carried_on
+
+        def add_pass(total: Any, by_rows: Any) -> Any:
+            sums, carried = one_pass(by_rows)
+            return blocks.add_trees(total, sums), carried
+
+        passes = self._task.config.training.accumulate
+        if passes == 1:
+            sums, carried = one_pass(by_rows)
+        else:
+            split = jax.tree.map(lambda x: x.reshape(passes, -1, *x.shape[1:]), by_rows)
+            zeros = blocks.zeros_like((parameters, Summed(jnp.float32(0), jnp.int32(0))))
+            sums, carried = jax.lax.scan(add_pass, zeros, split)
+            carried = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), carried)
+        return jax.lax.psum(sums, DATA), carried

@@ -1,0 +1,119 @@
+"""What a model folder hands to the training loop, and the settings that all trainers share."""
+
+import abc
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import grain
+from jax.sharding import Mesh
+from jaxtyping import Array
+
+from longloom.common.base.errors import require
+from longloom.common.base.settings import require_at_least
+from longloom.common.noise import Noise
+from longloom.common.optimizers import OptimizerConfig
+from longloom.common.parameters import Blueprint, Parameters
+from longloom.common.schedules import ScheduleConfig
+
+BUDGETS = ("training.steps", "training.minutes")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainingConfig:
+    """The budget is `steps` or `minutes`. docs/training.md describes each field."""
+
+    steps: int | None = None
+    minutes: float | None = None
+    batch_size: int = 1
+    accumulate: int = 1
+    seed: int = 0
+    eval_every: int | None = None
+    eval_tokens: int = 131_072
+    save_every: int | None = None
+
+    def __post_init__(self) -> None:
+        counts = ("steps", "batch_size", "accumulate", "eval_every", "eval_tokens", "save_every")
+        require_at_least(1, "training", self, *counts)
+        require(0 <= self.seed < 2**31, f"training.seed={self.seed} must be from 0 to 2**31 - 1.")
+        require(
+            (self.steps is None) != (self.minutes is None),
+            "Give one budget: --steps or --minutes (training.steps or training.minutes).",
+        )
+        require(
+            self.minutes is None or self.minutes > 0,
+            f"training.minutes={self.minutes} must be positive.",
+        )
+        require(
+            self.batch_size % self.accumulate == 0,
+            f"--accumulate {self.accumulate} must divide --batch_size {self.batch_size}: "
+            "it splits the rows of a batch into several passes.",
+        )
+
+    def progress(self, step: int, seconds: float) -> float:
+        """Returns the share of the budget that is spent."""
+        return step / self.steps if self.steps else seconds / (60 * (self.minutes or 0))
+
+
+def one_budget(changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns changes to settings in which a budget of one kind clears that of the other."""
+    budgets = dict.fromkeys(BUDGETS)
+    replaces = any(changes.get(name) is not None for name in budgets)
+    return {**budgets, **changes} if replaces else dict(changes)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RunConfig:
+    """A model folder extends this with its `model` and `data`."""
+
+    training: TrainingConfig = TrainingConfig(steps=1000)
+    optimizer: OptimizerConfig = OptimizerConfig()  # noqa: RUF009
+    schedule: ScheduleConfig = ScheduleConfig()  # noqa: RUF009
+
+
+class Phase(NamedTuple):
+    """A stretch of training with one shape of batch. It lasts until the next one starts."""
+
+    start: float
+    """The share of the budget that is spent when it starts."""
+    length: int
+    batches: grain.MapDataset[Any]
+    """The batch of each step: arrays whose first axis is rows."""
+
+
+class Summed(NamedTuple):
+    """Sums, not means, so that devices and passes with unequal counts add up rightly."""
+
+    loss: Array
+    tokens: Array
+
+
+class Task(abc.ABC):
+    family: str
+    config: RunConfig
+    blueprint: Blueprint[Any]
+    phases: Sequence[Phase]
+    fingerprints: dict[str, str]
+    """Whatever else must stay the same for a run to resume: data and tokenizer."""
+    free_settings: Sequence[str] = ()
+    """Settings of its own that leave the result alone, and so may change when a run resumes."""
+    memory_advice: str = "Lower --batch_size, or raise --accumulate."
+
+    def initial_carried(self) -> Any:
+        """Returns what one step hands to the next: arrays whose first axis is rows, or None."""
+        return None
+
+    @abc.abstractmethod
+    def loss(
+        self, parameters: Parameters, carried: Any, batch: Any, noise: Noise
+    ) -> tuple[Summed, Any]:
+        """Returns the loss of some rows, and what they carry into the next step."""
+
+    @abc.abstractmethod
+    def evaluator(self, mesh: Mesh) -> Callable[[Parameters], dict[str, float]]:
+        """Returns a function that gives figures on held-out data, `loss` among them."""
+
+    @abc.abstractmethod
+    def save_assets(self, folder: Path) -> None:
+        """Writes what a run folder needs besides weights, such as the tokenizer."""

@@ -1,0 +1,93 @@
+"""Reads the weights in a Hugging Face folder, without PyTorch and without running pickled code."""
+
+import collections
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+import safetensors
+
+from longloom.common.base.errors import UserError, require
+from longloom.common.base.pickles import load_plain
+
+_STORAGES = {
+    "Float": np.float32,
+    "Double": np.float64,
+    "Half": np.float16,
+    "BFloat16": jnp.bfloat16,
+    "Long": np.int64,
+}
+
+
+class _Tensor(NamedTuple):
+    storage: tuple[Any, str]
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    def read(self, data: bytes) -> np.ndarray:
+        items = np.frombuffer(data, self.storage[0])
+        grids = np.indices(self.shape, sparse=True)
+        return items[self.offset + sum(i * n for i, n in zip(grids, self.strides, strict=True))]
+
+
+_STAND_INS = {
+    "collections.OrderedDict": collections.OrderedDict,
+    "torch._utils._rebuild_tensor_v2": lambda *arguments: _Tensor(*arguments[:4]),
+    "torch._utils._rebuild_parameter": lambda tensor, *_: tensor,
+    **{f"torch.{name}Storage": np.dtype(dtype) for name, dtype in _STORAGES.items()},
+}
+
+
+def read_weights(folder: Path) -> dict[str, np.ndarray]:
+    """Returns the tensors of the .safetensors files, or else of pytorch_model.bin."""
+    files = sorted(folder.glob("*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
+    require(files, f"{folder} has neither model.safetensors nor pytorch_model.bin.")
+    weights = {}
+    for file in files:
+        try:
+            weights |= _read_safetensors(file) if file.suffix == ".safetensors" else _read_bin(file)
+        except UserError:
+            raise
+        except (safetensors.SafetensorError, zipfile.BadZipFile, LookupError, ValueError) as error:
+            raise UserError(f"{file} is damaged: {error}.") from None
+    return weights
+
+
+def _read_safetensors(path: Path) -> dict[str, np.ndarray]:
+    with safetensors.safe_open(path, framework="numpy") as file:
+        return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (no mapping)
+
+
+def _read_bin(path: Path) -> dict[str, np.ndarray]:
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            root = archive.namelist()[0].partition("/")[0]
+            tensors = _unpickle(archive.open(f"{root}/data.pkl"), path)
+            return _filled(tensors, lambda key: archive.read(f"{root}/data/{key}"))
+    # Before PyTorch 1.6: three pickles of preamble, the tensors, their keys, and then their data.
+    with path.open("rb") as file:
+        for _ in range(3):
+            load_plain(file, path)
+        tensors = _unpickle(file, path)
+        sizes = {key: dtype.itemsize for dtype, key in (t.storage for t in tensors.values())}
+        stored = {}
+        for key in load_plain(file, path):
+            stored[key] = file.read(int.from_bytes(file.read(8), "little") * sizes[key])
+    return _filled(tensors, stored.__getitem__)
+
+
+def _unpickle(file: IO[bytes], path: Path) -> dict[str, _Tensor]:
+    tensors = load_plain(file, path, _STAND_INS, persistent_load=lambda saved: saved[1:3])
+    require(
+        isinstance(tensors, dict) and all(isinstance(t, _Tensor) for t in tensors.values()),
+        f"{path} is not a dictionary of tensors.",
+    )
+    return tensors
+
+
+def _filled(tensors: dict[str, _Tensor], data: Callable[[str], bytes]) -> dict[str, np.ndarray]:
+    return {name: tensor.read(data(tensor.storage[1])) for name, tensor in tensors.items()}

@@ -1,0 +1,62 @@
+"""The flags that every trainer has, and the settings that they stand for."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from longloom.common.base import settings
+from longloom.common.base.errors import require
+from longloom.common.base.flags import Flag, Flags
+from longloom.common.hardware import HARDWARE_FLAGS, Hardware, describe_mesh
+from longloom.common.loop import training_mesh
+from longloom.common.optimizers import OPTIMIZERS
+from longloom.common.step import Stepper
+from longloom.common.task import Task, one_budget
+
+_SETTING_FLAGS = {
+    "training.steps": Flag("steps", int, "The total number of steps, those already done included."),
+    "training.minutes": Flag("minutes", float, "A time budget, in place of --steps."),
+    "training.batch_size": Flag("batch_size", int, "Rows in a step, over all devices."),
+    "training.accumulate": Flag("accumulate", int, "Take a step's rows in this many passes."),
+    "schedule.learning_rate": Flag("learning_rate", float, "The peak of the schedule."),
+    "optimizer.name": Flag("optimizer", str, f"One of {', '.join(OPTIMIZERS)}."),
+    "training.seed": Flag("seed", int, "Decides the first weights, the data order and dropout."),
+    "training.eval_every": Flag("eval_every", int, "Steps between held-out evaluations."),
+    "training.save_every": Flag("save_every", int, "Steps between checkpoints."),
+}
+
+
+def train_flags(presets: Iterable[str]) -> list[Flag]:
+    return [
+        Flag("workdir", str, "The run folder, to start or resume. Default: one under runs/."),
+        Flag("train", str, "Training data: a file, folder or quoted glob, raw or prepared."),
+        Flag("dev", str, "Held-out data. Default: a part of --train, never trained on."),
+        Flag("preset", str, f"One of {', '.join(presets)}."),
+        Flag("dry_run", bool, "Print the settings, parameter count and memory, and stop.", False),
+        *_SETTING_FLAGS.values(),
+        Flag("init_from", str, "A run folder whose best weights start this run."),
+        *HARDWARE_FLAGS,
+        Flag("gin_file", list, "A file of settings. May be repeated.", []),
+        Flag("gin_param", list, "A setting, as NAME=VALUE. May be repeated.", []),
+    ]
+
+
+def with_flags(bound: dict[str, Any], flags: Flags) -> dict[str, Any]:
+    """Adds the flags' settings to those from gin. Flags win, and a budget replaces the other."""
+    given = {name: getattr(flags, flag.name) for name, flag in _SETTING_FLAGS.items()}
+    given = {name: value for name, value in given.items() if value is not None}
+    require(not (flags.steps and flags.minutes), "Give --steps or --minutes, not both.")
+    return bound | one_budget(given)
+
+
+def print_dry_run(task: Task, hardware: Hardware) -> None:
+    """Compiles the last phase's step, without running it, to learn its memory."""
+    mesh = training_mesh(task, hardware)
+    memory = Stepper(task, mesh).compile(task.phases[-1].batches[0]).memory_analysis()
+    report = {
+        "config": settings.flatten(task.config),
+        "parameters": task.blueprint.size,
+        "devices": describe_mesh(mesh),
+        "memory_bytes_per_device": memory.argument_size_in_bytes + memory.temp_size_in_bytes,
+    }
+    print(json.dumps(report, indent=2))

@@ -1,0 +1,88 @@
+"""Trains a Reformer language model on your text. The same command again resumes.
+
+longloom reformer train --train books/ --workdir runs/books --minutes 10
+"""
+
+from longloom.common.base import settings
+from longloom.common.base.bindings import read_bindings
+from longloom.common.base.files import PathLike
+from longloom.common.base.flags import Flag, Flags, run_tool
+from longloom.common.hardware import Hardware
+from longloom.common.language.tools import print_next_steps
+from longloom.common.loop import Outcome, run_training
+from longloom.common.run_folder import RunFolder
+from longloom.common.task import one_budget
+from longloom.common.train_flags import print_dry_run, train_flags, with_flags
+from longloom.datasets.splits import open_splits
+from longloom.reformer import compat, gin_names
+from longloom.reformer.config import FAMILY, ReformerConfig
+from longloom.reformer.load import load
+from longloom.reformer.presets import PRESETS, preset
+from longloom.reformer.task import ReformerTask
+from longloom.tokenize.load import TOKENIZER_FLAG, inherit_tokenizer, load_tokenizer
+from longloom.tokenize.tokenizer import Tokenizer
+
+FLAGS = [
+    *train_flags(PRESETS),
+    TOKENIZER_FLAG,
+    Flag("sequence_length", int, "Tokens in a row."),
+    *compat.FLAGS,
+]
+
+
+def train(
+    config: ReformerConfig,
+    *,
+    data: PathLike | None = None,
+    dev: PathLike | None = None,
+    workdir: PathLike | None = None,
+    tokenizer: Tokenizer | None = None,
+    init_from: PathLike | None = None,
+    hardware: Hardware | None = None,
+    grow_vocabulary: bool = True,
+) -> Outcome:
+    """Trains, or resumes, until the config's budget is spent."""
+    hardware = hardware or Hardware()
+    hardware.start()
+    splits = open_splits(data, dev, inherit_tokenizer(init_from, tokenizer))
+    task = ReformerTask(config, splits, hardware.dtype, grow_vocabulary)
+    return run_training(task, workdir, hardware, init_from)
+
+
+def resolve(flags: Flags) -> tuple[Flags, ReformerConfig, bool]:
+    """Returns the flags in our spelling, the config, and whether its vocabulary may grow."""
+    bindings = read_bindings(flags.gin_file, flags.gin_param)
+    flags, implied = compat.translate(flags, bindings)
+    if flags.init_from is not None and flags.preset is None:
+        start = RunFolder(flags.init_from).config(FAMILY, ReformerConfig)
+    else:
+        start = preset(flags.preset or "default")
+    bound = gin_names.translate(bindings, start, flags.sequence_length)
+    changes = with_flags(one_budget(implied) | one_budget(bound), flags)
+    return flags, settings.override(start, changes), "model.vocab_size" not in changes
+
+
+def main(flags: Flags) -> None:
+    flags, config, grow_vocabulary = resolve(flags)
+    hardware = Hardware.from_flags(flags)
+    tokenizer = load_tokenizer(flags.tokenizer) if flags.tokenizer else None
+    if flags.dry_run:
+        hardware.start()
+        splits = open_splits(flags.train, flags.dev, inherit_tokenizer(flags.init_from, tokenizer))
+        print_dry_run(ReformerTask(config, splits, hardware.dtype, grow_vocabulary), hardware)
+        return
+    outcome = train(
+        config,
+        data=flags.train,
+        dev=flags.dev,
+        workdir=flags.workdir,
+        tokenizer=tokenizer,
+        init_from=flags.init_from,
+        hardware=hardware,
+        grow_vocabulary=grow_vocabulary,
+    )
+    print_next_steps(FAMILY, outcome, load(outcome.workdir, checkpoint="last", hardware=hardware))
+
+
+if __name__ == "__main__":
+    run_tool(__doc__, FLAGS, main)
