@@ -1,0 +1,5 @@
+exports_files([
+    "WORKSPACE",
+    "pyproject.toml",
+    "requirements_lock.txt",
+])

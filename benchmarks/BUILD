@@ -1,0 +1,14 @@
+load("//tools:python.bzl", "py_binary")
+
+# Manual, so that //... does not install the peers.
+py_binary(
+    name = "reformer",
+    srcs = [
+        "reformer.py",
+        "side_by_side.py",
+    ],
+    data = glob(["peers/reformer_*.py"]),
+    programs = {"@peers//:path": "LONGLOOM_PEER_PYTHON"},
+    tags = ["manual"],
+    deps = ["//reformer"],
+)

@@ -1,0 +1,92 @@
+"""Times a training step of the `book` preset against Transformers and Trax, on the CPU.
+
+    ./bazel run //benchmarks:reformer
+
+Our side is the real trainer, from reading text to saving. docs/performance.md has the method.
+"""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+from longloom.benchmarks.side_by_side import Contestant, compare
+from longloom.common.base.errors import require
+from longloom.common.base.flags import Flag, Flags, run_tool
+from longloom.reformer.presets import preset
+
+FLAGS = [
+    Flag("sequence_length", int, "Tokens in the row: a multiple of 2,048.", 65_536),
+    Flag("steps", int, "Timed steps in each process.", 2),
+    Flag("rounds", int, "Processes for each contestant, in turn.", 2),
+]
+_PEERS = Path(__file__).parent / "peers"
+
+
+def ours(mode: str, length: int, steps: int) -> Contestant:
+    def command(folder: Path) -> list[str | Path]:
+        data = os.environ.get("LONGLOOM_TEST_DATA")
+        return [
+            *(sys.executable, "-P", "-m", "longloom.reformer.train", "--preset=book"),
+            *([f"--train={data}/books/train"] if data else []),
+            f"--workdir={folder / 'run'}",
+            f"--sequence_length={length}",
+            f"--steps={steps + 1}",
+            f"--eval_every={steps + 1}",
+            f"--gin_param=model.lsh_mode='{mode}'",
+        ]
+
+    def read_seconds(folder: Path, _: str) -> list[float]:
+        rows = map(json.loads, (folder / "run" / "metrics.jsonl").read_text().splitlines())
+        return [r["tokens"] / r["tokens_per_second"] for r in rows if r["split"] == "train"][1:]
+
+    return Contestant(f"Longloom, {mode} LSH", command, read_seconds)
+
+
+def peer(name: str, command: list[str | Path], steps: int) -> Contestant:
+    def read_seconds(_: Path, output: str) -> list[float]:
+        return json.loads(output.splitlines()[-1])[-steps:]
+
+    return Contestant(name, lambda _: command, read_seconds, is_peer=True)
+
+
+def workload(length: int) -> str:
+    model = preset("book").model
+    columns = model.axial_shape[1]
+    shape = {
+        "vocab_size": model.vocab_size,
+        "attention": model.kinds,
+        "width": model.width,
+        "ff_width": model.ff_width,
+        "heads": model.heads,
+        "head_size": model.key_size,
+        "length": length,
+        "axial_shape": [length // columns, columns],
+        "axial_widths": model.axial_widths,
+        "chunk": model.lsh_chunk,
+        "buckets": model.lsh_buckets,
+        "rounds": model.lsh_rounds,
+    }
+    return json.dumps(shape)
+
+
+def main(flags: Flags) -> None:
+    length, steps = flags.sequence_length, flags.steps
+    require(length > 0 and length % 2048 == 0, "--sequence_length must be a multiple of 2,048.")
+    require(steps > 0 and flags.rounds > 0, "--steps and --rounds must be at least 1.")
+    os.environ |= {"JAX_PLATFORMS": "cpu", "HF_HUB_OFFLINE": "1"}
+    torch_python, shape = os.environ["LONGLOOM_PEER_PYTHON"], workload(length)
+    transformers: list[str | Path] = [torch_python, _PEERS / "reformer_transformers.py", shape]
+    trax: list[str | Path] = [sys.executable, _PEERS / "reformer_trax.py", shape]
+    contestants = [
+        ours("strict", length, steps),
+        peer("Transformers", [*transformers, str(steps + 1)], steps),
+        peer("Transformers, chunked feed-forward", [*transformers, str(steps + 1), "2048"], steps),
+        ours("trax", length, steps),
+        peer("Trax", [*trax, str(steps + 2)], steps),  # It compiles in each of two first steps.
+    ]
+    print(compare(contestants, length, flags.rounds))
+
+
+if __name__ == "__main__":
+    run_tool(__doc__, FLAGS, main)

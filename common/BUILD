@@ -1,0 +1,15 @@
+load("//tools:python.bzl", "py_tools")
+
+py_tools(
+    name = "common",
+    tools = ["devices"],
+    visibility = [
+        "//tools:models",
+        "//tools:users",
+    ],
+    deps = [
+        "//common/base",
+        "//datasets",
+        "//tokenize",
+    ],
+)

@@ -1,0 +1,18 @@
+load("//tools:python.bzl", "py_tools")
+
+py_tools(
+    name = "datasets",
+    tools = [
+        "documents",
+        "inspect",
+    ],
+    visibility = [
+        "//common:__pkg__",
+        "//tools:models",
+        "//tools:users",
+    ],
+    deps = [
+        "//common/base",
+        "//tokenize",
+    ],
+)

@@ -1,0 +1,191 @@
+"""The training loop, on a regression with dropout and with state carried between steps."""
+
+import json
+import os
+import signal
+
+import grain
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+
+from longloom.common.base import settings
+from longloom.common.base.errors import Interrupted, UserError
+from longloom.common.hardware import Hardware, explain_out_of_memory
+from longloom.common.layers import drop, linear
+from longloom.common.loop import run_training
+from longloom.common.metrics import MetricsLog
+from longloom.common.parameters import Blueprint
+from longloom.common.run_folder import RunFolder
+from longloom.common.task import Phase, RunConfig, Summed, Task, one_budget
+
+SETTINGS = {
+    "training.steps": 12,
+    "training.batch_size": 4,
+    "schedule.warmup_steps": 2,
+    "schedule.learning_rate": 0.05,
+}
+
+
+class Regression(Task):
+    family = "regression"
+    blueprint = Blueprint(
+        lambda rngs: nnx.Sequential(linear(("embed", 3), ("mlp", 3), dtype="float32", rngs=rngs))
+    )
+
+    def __init__(self, changes=None, dev_losses=(), poisoned=None):
+        self.config = settings.override(RunConfig(), SETTINGS | one_budget(changes or {}))
+        self.fingerprints = {"train": "made up"}
+        self._dev_losses, self._poisoned = iter(dev_losses), poisoned
+        steps = grain.MapDataset.range(10**9)
+        self.phases = [
+            Phase(start, length, steps.map(lambda step, length=length: self._batch(step, length)))
+            for start, length in [(0.0, 5), (0.5, 7)]
+        ]
+
+    def _batch(self, step, length):
+        draws = np.random.default_rng(step)
+        x = np.float32(draws.normal(size=(4, length, 3)))
+        return x * (np.nan if step == self._poisoned else 1), draws.random((4, length)) < 0.7
+
+    def initial_carried(self):
+        return jnp.zeros((4, 1, 3))
+
+    def loss(self, parameters, carried, batch, noise):
+        x, real = batch
+        y = self.blueprint.bind(parameters)(drop(x + carried, noise.row_dropout(0.3, 1, 3)))
+        return Summed(jnp.square(y - x).sum(where=real[..., None]), real.sum()), 0.1 * y[:, -1:]
+
+    def evaluator(self, mesh):
+        return lambda _: {"loss": next(self._dev_losses, 9.0)}
+
+    def save_assets(self, folder):
+        (folder / "asset").touch()
+
+
+def train(folder, changes=None, mesh=None, init_from=None, **options):
+    run_training(Regression(changes, **options), folder, Hardware(mesh=mesh), init_from)
+    checkpoints = RunFolder(folder).checkpoints
+    return checkpoints.parameters(checkpoints.find("last"))["layers.0.kernel"]
+
+
+def logged(folder, name, split="train"):
+    rows = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
+    return [row[name] for row in rows if row["split"] == split]
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("whole")
+    return folder, train(folder)
+
+
+@pytest.mark.parametrize(("number", "step"), [(signal.SIGINT, 2), (signal.SIGTERM, 8)])
+def test_a_signal_saves_and_the_resumed_run_is_bit_exact(
+    whole, tmp_path, monkeypatch, number, step
+):
+    write = MetricsLog.write
+
+    def write_and_signal(self, at, split, figures):
+        write(self, at, split, figures)
+        if at == step:
+            os.kill(os.getpid(), number)
+
+    with monkeypatch.context() as patched, pytest.raises(Interrupted) as stop:
+        patched.setattr(MetricsLog, "write", write_and_signal)
+        train(tmp_path)
+    assert stop.value.signal_number == number
+    assert step <= RunFolder(tmp_path).checkpoints.find("last") <= step + 1
+    with (tmp_path / "metrics.jsonl").open("a") as lines:
+        lines.write('{"step": 11, "split": "train", "loss": 0}\n{"step": 1')
+    np.testing.assert_array_equal(train(tmp_path), whole[1])
+    assert logged(tmp_path, "loss") == logged(whole[0], "loss")
+    assert logged(tmp_path, "step") == list(range(1, 13))
+
+
+@pytest.mark.parametrize(("mesh", "passes"), [("data=1", 1), ("data=1", 4), ("data=2", 2)])
+def test_devices_and_accumulation_leave_the_result_alone(whole, tmp_path, mesh, passes):
+    weights = train(tmp_path, {"training.accumulate": passes}, mesh)
+    np.testing.assert_allclose(weights, whole[1], atol=1e-5)
+
+
+def test_the_seed_matters(whole, tmp_path):
+    assert not np.allclose(train(tmp_path, {"training.seed": 1}), whole[1], atol=1e-2)
+
+
+def test_the_run_folder_is_complete(whole):
+    names = {"run.json", "asset", "checkpoints", "metrics.jsonl", "tensorboard"}
+    assert {path.name for path in whole[0].iterdir()} == names
+    assert any(b"train/loss" in path.read_bytes() for path in whole[0].glob("tensorboard/*"))
+    assert logged(whole[0], "step", "dev")[-1] == 12
+    assert RunFolder(whole[0]).checkpoints.position(12).trained_length == 7
+
+
+def test_the_best_checkpoint_outlives_later_ones(tmp_path):
+    train(
+        tmp_path, {"training.eval_every": 2, "training.save_every": 1}, dev_losses=[3.0, 1.0, 2.0]
+    )
+    checkpoints = RunFolder(tmp_path).checkpoints
+    assert checkpoints.steps() == [4, 11, 12]
+    assert (checkpoints.find("best"), checkpoints.find("last")) == (4, 12)
+    assert logged(tmp_path, "step", "dev") == [2, 4, 6, 8, 10, 12]
+
+
+def test_steps_are_a_total_and_can_be_raised(tmp_path):
+    first = train(tmp_path)
+    np.testing.assert_array_equal(train(tmp_path), first)
+    train(tmp_path, {"training.steps": 15})
+    assert logged(tmp_path, "step") == list(range(1, 16))
+
+
+def test_minutes_drive_the_schedule_and_count_across_runs(tmp_path, monkeypatch):
+    ticks = iter(range(10**6))
+    clock = type("Clock", (), {"monotonic": staticmethod(lambda: next(ticks))})
+    monkeypatch.setattr("longloom.common.loop.time", clock)
+    train(tmp_path, {"training.minutes": 0.5})
+    rates = logged(tmp_path, "learning_rate")
+    assert 29 <= logged(tmp_path, "seconds")[-1] <= 31
+    assert rates[-1] < 0.01 < 0.049 < max(rates)
+    train(tmp_path, {"training.minutes": 0.75})
+    assert 44 <= logged(tmp_path, "seconds")[-1] <= 46
+
+
+def test_a_non_finite_loss_stops_before_it_is_saved(tmp_path):
+    with pytest.raises(UserError, match="not finite at step 5"):
+        train(tmp_path, {"training.save_every": 1}, poisoned=4)
+    assert RunFolder(tmp_path).checkpoints.find("last") == 4
+
+
+def test_init_from_takes_the_weights_only(whole, tmp_path):
+    best = RunFolder(whole[0]).checkpoints
+    weights = train(tmp_path, {"training.steps": 1}, init_from=whole[0])  # The first rate is 0.
+    np.testing.assert_array_equal(weights, best.parameters(best.find("best"))["layers.0.kernel"])
+
+
+def test_a_run_is_protected_from_other_runs(whole, tmp_path):
+    with pytest.raises(UserError, match=r"optimizer\.b1 was 0\.9 and is now 0\.5"):
+        train(whole[0], {"optimizer.b1": 0.5})
+    with RunFolder(whole[0]).claim(Regression()), pytest.raises(UserError, match="Another trainer"):
+        train(whole[0])
+    (tmp_path / "notes.txt").touch()
+    with pytest.raises(UserError, match="other files"):
+        train(tmp_path)
+
+
+def test_a_damaged_checkpoint_is_not_loaded(tmp_path):
+    train(tmp_path)
+    for path in (tmp_path / "checkpoints" / "12" / "parameters").rglob("d/*"):
+        path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(UserError, match="damaged"):
+        train(tmp_path, {"training.steps": 13})
+
+
+def test_hardware_mistakes_name_the_cause(tool, tmp_path):
+    assert len(json.loads(tool("common.devices").out)["devices"]) == 2
+    tool("common.devices", "--platform=gpu").refused("no GPU")
+    tool("common.devices", "--mesh=data=3").refused("3 devices", "2")
+    with pytest.raises(UserError, match="does not divide the 1 row"):
+        train(tmp_path, {"training.accumulate": 4}, "data=2")
+    with pytest.raises(UserError, match="Lower x"), explain_out_of_memory("Lower x."):
+        jnp.ones((1 << 30, 1 << 20)).block_until_ready()
