@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array
 
 Carry = TypeVar("Carry")
@@ -39,13 +40,23 @@ def fold(body: Callable[[Block, Carry], Carry], carry: Carry, length: int, size:
     return body(Block(whole * size, rest), carry) if rest else carry
 
 
-def assemble(compute: Callable[[Block], Any], length: int, size: int) -> Any:
-    """Joins the arrays that `compute` returns for each block."""
+def assemble(compute: Callable[[Block], Any], source: Array, length: int, size: int) -> Any:
+    """Joins the arrays that `compute` returns for each block. `source` is one that it reads."""
     if length <= size:
         return compute(Block(0, length))
     shapes = jax.eval_shape(lambda: compute(Block(0, size)))
-    empty = jax.tree.map(lambda s: jnp.zeros((*s.shape[:-2], length, s.shape[-1]), s.dtype), shapes)
+    empty = jax.tree.map(
+        lambda s: zeros_after(source, (*s.shape[:-2], length, s.shape[-1]), s.dtype), shapes
+    )
     return fold(lambda b, out: jax.tree.map(b.write, out, compute(b)), empty, length, size)
+
+
+def zeros_after(source: Array, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """Returns zeros that seem to depend on `source`, a float array.
+
+    XLA would merge plain zeros of one shape, and keep them in memory from first use to last.
+    """
+    return jnp.full(shape, 0 * source[(0,) * source.ndim], dtype)
 
 
 def zeros_like(tree: Carry) -> Carry:

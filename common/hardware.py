@@ -28,7 +28,7 @@ _MOST_CPU_DEVICES = 8
 # Each CPU device holds its own parameters and optimizer, which only small models can afford.
 _MOST_REPLICATED_PARAMETERS = 20_000_000
 _PLATFORMS = ("cpu", "gpu", "tpu")
-_CPU_OPTIONS = {
+_CPU_OPTIONS: dict[str, Any] = {
     # XLA's fusions around matrix products, and its concurrent schedule, cost time and memory here.
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
@@ -60,12 +60,12 @@ class Hardware:
 
     def start(self) -> list[jax.Device]:
         """Returns the platform's devices. Call it before JAX computes anything."""
-        if not jax.config.jax_compilation_cache_dir:
+        if not jax.config.values["jax_compilation_cache_dir"]:
             jax.config.update("jax_compilation_cache_dir", str(cache_folder("compiled")))
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
         if self.platform == "cpu":
             jax.config.update("jax_platforms", "cpu")
-        chosen = jax.config.jax_num_cpu_devices > 0
+        chosen = jax.config.values["jax_num_cpu_devices"] > 0
         if not chosen and "host_platform_device_count" not in os.environ.get("XLA_FLAGS", ""):
             with contextlib.suppress(RuntimeError):  # JAX has started, and keeps its devices.
                 jax.config.update("jax_num_cpu_devices", self._asked or _cpu_devices())

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 import jax
 from jaxtyping import Array, Int, PRNGKeyArray
@@ -26,7 +26,7 @@ class Noise:
     def fork(self, index: int) -> Self:
         return dataclasses.replace(self, key=jax.random.fold_in(self.key, index))
 
-    def per_row(self, draw: Callable[[PRNGKeyArray], Array | None]) -> Array:
+    def per_row(self, draw: Callable[[PRNGKeyArray], Any]) -> Array:
         return jax.vmap(lambda row: draw(jax.random.fold_in(self.key, row)))(self.rows)
 
     def row_dropout(self, rate: float, *shape: int) -> Array | None:

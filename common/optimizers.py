@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 
 import optax
-from jax.typing import ArrayLike
+from jaxtyping import Array
 
 from longloom.common.base.errors import require, require_choice
 from longloom.common.base.settings import require_at_least, require_fraction
@@ -40,7 +40,7 @@ class OptimizerConfig:
 
 
 def build_optimizer(
-    config: OptimizerConfig, axes: Mapping[str, tuple[str, ...]], rate: ArrayLike
+    config: OptimizerConfig, axes: Mapping[str, tuple[str, ...]], rate: Array | float
 ) -> optax.GradientTransformation:
     """Returns the optimizer for one step. Its state has the same form at every rate."""
     roles = {name: _role(names) for name, names in axes.items()}
@@ -63,7 +63,7 @@ def _role(axes: tuple[str, ...]) -> str:
 
 
 def _update_rule(
-    config: OptimizerConfig, roles: dict[str, str], rate: ArrayLike
+    config: OptimizerConfig, roles: dict[str, str], rate: Array | float
 ) -> optax.GradientTransformation:
     def adam(multiplier: float) -> optax.GradientTransformation:
         return optax.adam(rate * multiplier, config.b1, config.b2, config.epsilon)

@@ -46,7 +46,7 @@ def read_weights(folder: Path) -> dict[str, np.ndarray]:
     """Returns the tensors of the .safetensors files, or else of pytorch_model.bin."""
     files = sorted(folder.glob("*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
     require(files, f"{folder} has neither model.safetensors nor pytorch_model.bin.")
-    weights = {}
+    weights: dict[str, np.ndarray] = {}
     for file in files:
         try:
             weights |= _read_safetensors(file) if file.suffix == ".safetensors" else _read_bin(file)

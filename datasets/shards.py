@@ -82,7 +82,7 @@ def write_shards(
                 empty += 1
                 continue
             ids = np.append(ids, tokenizer.end_id) if ends_document else ids
-            written, checksum = written + len(ids), zlib.crc32(ids.astype(dtype), checksum)
+            written, checksum = written + len(ids), zlib.crc32(ids.astype(dtype).data, checksum)
             while len(ids) > (room := shard_tokens - shard.size):
                 shard.append(ids[:room])
                 shards.append(shard.finish())

@@ -15,7 +15,7 @@ ATTENTION = {
     "TimeBinCausalAttention": "local",
     "LSHCausalAttention": "lsh",
 }
-ACTIVATIONS = {"Relu": "relu", "FastGelu": "gelu", "Gelu": "exact_gelu", "Swish": "silu"}
+ACTIVATIONS = {"Relu": "relu", "FastGelu": "gelu", "Gelu": "exact_gelu"}
 _OPTIMIZERS = {"Adam": "adamw", "Adafactor": "adafactor", "Momentum": "sgd"}
 _SCHEDULE = "factors constant warmup_steps decay_factor steps_per_decay steps_per_cycle"
 

@@ -104,7 +104,7 @@ class LSHAttention(Sublayer):
             return block.add(total, self._output(heads, draws))
 
         length, size = streams.x.shape[1], self.block_size(streams.x, self.config.lsh_chunk)
-        vectors, buckets = blocks.assemble(project_and_hash, length, size)
+        vectors, buckets = blocks.assemble(project_and_hash, streams.x, length, size)
         layout = self._lay_out(buckets)
         partials = self._attend_in_blocks(vectors, layout, draws, size)
         return blocks.fold(finish, streams.total, length, size), buckets
@@ -141,12 +141,17 @@ class LSHAttention(Sublayer):
             dlayer, dblock = pull(take_rows(dsorted, chunk + block.read(layout.places)).sum(-2))
             return block.add(dx, dblock), blocks.add_trees(dself, dlayer)
 
-        vectors = blocks.assemble(lambda block: self.project(block.read(streams.x)), length, size)
+        x = streams.x
+        vectors = blocks.assemble(lambda block: self.project(block.read(x)), x, length, size)
         layout = self._lay_out(replay)
         partials = self._attend_in_blocks(vectors, layout, draws, size)
-        start = (streams.total, blocks.zeros_like(partials), blocks.zeros_like(self))
+        dpartials = Partial(
+            *(blocks.zeros_after(part, part.shape, part.dtype) for part in partials)
+        )
+        start = (streams.total, dpartials, blocks.zeros_like(self))
         total, dpartials, dself = blocks.fold(undo_output, start, length, size)
-        dsorted = jnp.zeros((*layout.entries.shape[:-1], vectors.shape[-1]), vectors.dtype)
+        shape = (*layout.entries.shape[:-1], vectors.shape[-1])
+        dsorted = blocks.zeros_after(dpartials.output, shape, vectors.dtype)
         dsorted = blocks.fold(undo_attention, dsorted, length * rounds, size)
         dsorted = Block(length * rounds, chunk).add(dsorted, dsorted[:, :, :chunk])  # The wrap.
         return total, *blocks.fold(undo_projection, (grads.x, dself), length, size)
@@ -188,7 +193,7 @@ class LSHAttention(Sublayer):
             window = take_rows(vectors, entries[..., 0] // rounds)
             return self._attend(window, entries, layout, draws)
 
-        return blocks.assemble(attend, vectors.shape[2] * rounds, size)
+        return blocks.assemble(attend, vectors, vectors.shape[2] * rounds, size)
 
     def _attend(self, window: Vectors, entries: Array, layout: Layout, draws: Draws) -> Partial:
         """Attends within a run of sorted chunks, of which the first gives keys only."""
@@ -237,8 +242,7 @@ class LSHAttention(Sublayer):
         if config.lsh_rounds == 1:
             return visible, itself, None
         count = sum(is_mate(slot) for slot in jnp.split(slots, config.lsh_rounds, axis=-1))
-        precision = jnp.promote_types(self.query.dtype, jnp.float32)
-        return visible, itself, -jnp.log(jnp.maximum(count, 1).astype(precision))
+        return visible, itself, -jnp.log(widened(jnp.maximum(count, 1).astype(self.query.dtype)))
 
     def _combine(self, partials: Partial) -> Float[Array, "batch head time size"]:
         log_mass = partials.log_mass

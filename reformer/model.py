@@ -164,6 +164,7 @@ def _losses_in_blocks(
 ) -> Array:
     return blocks.assemble(
         lambda block: _losses(head, _read(block, streams), block.read(targets), dropout),
+        streams.x,
         targets.shape[1],
         size,
     )

@@ -33,7 +33,7 @@ class LearnedPositions(nnx.Module):
 
     def __call__(self, positions: Int[Array, " time"]) -> Float[Array, "time width"]:
         # Padding up to a whole chunk may run past the table; nothing reads it.
-        return self.table[...].at[positions].get(mode="clip")
+        return jnp.take(self.table[...], positions, axis=0, mode="clip")
 
 
 def build_positions(config: ModelConfig, rngs: nnx.Rngs) -> nnx.Module | None:

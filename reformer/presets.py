@@ -20,6 +20,7 @@ _DEFAULT = {
     "model.zero_outputs": True,
     "model.positions": "rotary",
     "model.max_length": 1 << 20,
+    "model.local_chunk": 32,
     "model.lsh_chunk": 32,
     "model.lsh_buckets": (32,),
     "model.stored_tokens": 8192,
@@ -31,7 +32,7 @@ _DEFAULT = {
     "optimizer.name": "muon",
     "optimizer.weight_decay": 0.05,
     "optimizer.clip_norm": 1.0,
-    "schedule.learning_rate": 0.01,
+    "schedule.learning_rate": 0.02,
     "schedule.warmup_steps": 20,
 }
 

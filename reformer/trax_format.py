@@ -196,7 +196,11 @@ def _gin_text(config: ModelConfig) -> str:
             "ReformerLM.pos_axial_shape": config.axial_shape,
             "ReformerLM.pos_d_axial_embs": config.axial_widths,
         }
-    lines = [f"{name} = {value}" for name, value in sorted(bound.items())]
+    # In full, because Trax registers more than one SelfAttention.
+    lines = [
+        f"trax.{'models' if name.startswith('ReformerLM') else 'layers'}.{name} = {value}"
+        for name, value in sorted(bound.items())
+    ]
     return "\n".join(["import trax.layers", "import trax.models", "", *lines, ""])
 
 

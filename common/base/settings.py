@@ -29,7 +29,7 @@ def require_fraction(section: str, config: object, *names: str) -> None:
 
 def flatten(config: Any) -> dict[str, Any]:
     """Returns every setting by its dotted name, such as `model.width`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for field in dataclasses.fields(config):
         value = getattr(config, field.name)
         if dataclasses.is_dataclass(value):

@@ -29,7 +29,7 @@ def shared_dense(vectors, visible):
 
 
 def latest_mates(buckets):
-    *_, length, rounds = buckets.shape
+    length = buckets.shape[2]
     visible = np.zeros((*buckets.shape[:2], length, length), bool)
     for row, head, i, r in itertools.product(*map(range, buckets.shape)):
         mates = [j for j in range(i) if buckets[row, head, j, r] == buckets[row, head, i, r]]

@@ -10,6 +10,7 @@ from longloom.common.noise import Noise
 from longloom.common.parameters import Blueprint
 from longloom.reformer.config import ModelConfig
 from longloom.reformer.model import Reformer
+from longloom.reformer.reversible import forward
 
 SMALL = ModelConfig(
     vocab_size=20,
@@ -29,11 +30,18 @@ SMALL = ModelConfig(
 
 
 def build(kind=Reformer, dtype="float32", **changes):
-    """Returns a model or a sublayer. No weight is 0 or 1, so none can hide a mistake."""
+    """Returns a model or a sublayer with random weights, so that no 0 or 1 hides a mistake."""
     config, draws = dataclasses.replace(SMALL, **changes), np.random.default_rng(0)
     blueprint = Blueprint(lambda rngs: kind(config, dtype, rngs))
-    weights = {name: draws.normal(0, 0.5, s.shape) for name, s in blueprint.shapes.items()}
-    return blueprint.bind({name: jnp.asarray(w, dtype) for name, w in weights.items()})
+
+    def weight(name, shape):
+        # Large biases would send every token to one bucket.
+        mean, spread = {"scale": (1, 0.1), "bias": (0, 0.05), "kernel": (0, shape[0] ** -0.5)}.get(
+            name.rpartition(".")[2], (0, 1)
+        )
+        return jnp.asarray(draws.normal(mean, spread, shape), dtype)
+
+    return blueprint.bind({name: weight(name, s.shape) for name, s in blueprint.shapes.items()})
 
 
 def tokens(length, rows=2, seed=0):
@@ -51,3 +59,24 @@ def logits(model, ids):
 
 def largest_difference(a, b):
     return max(jax.tree.leaves(jax.tree.map(lambda x, y: np.abs(x - np.asarray(y)).max(), a, b)))
+
+
+def with_rotations(model, ids, rotations):
+    """Returns the logits and each LSH layer's buckets, under a peer's hash matrices.
+
+    The buckets are in the peers' form: rounds end to end, each with ids of its own.
+    """
+    config, given = model.config, iter(rotations)
+    draws = model.draw(Noise.fixed(len(ids)))
+    for i in np.flatnonzero(np.array(config.kinds) == "lsh"):
+        own = draws.sublayers[2 * i]
+        draws.sublayers[2 * i] = own._replace(
+            rotations=jnp.broadcast_to(next(given), own.rotations.shape)
+        )
+    real = np.ones(ids.shape, bool)
+    x = model._embed(np.pad(ids[:, :-1], ((0, 0), (1, 0))), np.arange(ids.shape[1]), draws)
+    replays = jax.jit(forward)(model.sublayers, x, real[..., None], draws.sublayers)[1]
+    offsets = config.bucket_count * np.arange(config.lsh_rounds)
+    buckets = [(b + offsets).mT.reshape(*b.shape[:2], -1) for b in replays if b is not None]
+    assert all(np.mean(b == b[..., :1]) < 0.5 / config.lsh_rounds for b in buckets), "one bucket"
+    return jax.jit(Reformer.logits)(model, ids, real, draws), np.stack(buckets)
