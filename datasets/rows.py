@@ -50,7 +50,8 @@ PACKINGS = {"packed": packed_rows, "cropped": cropped_rows}
 
 
 def _epochs(count: int, seed: int) -> grain.MapDataset[int]:
-    return grain.MapDataset.range(count).shuffle(seed).repeat()
+    # Not endless: Grain cannot count the batches of one row in an endless dataset.
+    return grain.MapDataset.range(count).shuffle(seed).repeat(2**52 // count)
 
 
 def _padded(ids: np.ndarray, offset: int, length: int) -> Rows:

@@ -46,6 +46,11 @@ def test_rows_depend_on_the_seed_and_their_number_alone():
     assert not np.array_equal(packed_rows(corpus, 64, seed=2)[150].tokens, in_order[150])
 
 
+def test_batches_of_one_row_can_be_read_from_any_step():
+    batches = packed_rows(Corpus.whole(numbered([500])), 64, seed=1).batch(1).map(lambda x: x)
+    np.testing.assert_equal(batches[10**9 :][0], batches[10**9])
+
+
 def test_crops_move_about_and_reach_both_ends_of_a_document():
     rows = list(cropped_rows(Corpus.whole(numbered([110, 20])), 100, seed=0)[:400])
     assert {int(row.real.sum()) for row in rows} == {98, 20}
