@@ -1,6 +1,7 @@
 """Loops over blocks of the time axis, so that wide temporaries exist for one block at a time.
 
-Time is the second last axis of every array here. XLA updates a loop's arrays in place.
+Time is the second last axis, unless a block says otherwise.
+XLA updates a loop's arrays in place.
 """
 
 from collections.abc import Callable
@@ -17,12 +18,13 @@ Carry = TypeVar("Carry")
 class Block(NamedTuple):
     start: Array | int
     size: int
+    axis: int = -2
 
     def read(self, x: Array) -> Array:
-        return jax.lax.dynamic_slice_in_dim(x, self.start, self.size, axis=-2)
+        return jax.lax.dynamic_slice_in_dim(x, self.start, self.size, self.axis)
 
     def write(self, x: Array, value: Array) -> Array:
-        return jax.lax.dynamic_update_slice_in_dim(x, value, self.start, axis=-2)
+        return jax.lax.dynamic_update_slice_in_dim(x, value, self.start, self.axis)
 
     def add(self, x: Array, value: Array) -> Array:
         return self.write(x, self.read(x) + value)

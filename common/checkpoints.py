@@ -61,11 +61,12 @@ class Checkpoints:
 
     def training_state(self, step: int, like: Any) -> Any:
         """Returns the rest of the state, in the form of the tree `like`."""
-        stored, names = self._read(step, "training"), list(_by_name(like))
+        stored = self._read(step, "training") if (self._path(step) / "training").exists() else {}
+        names = list(_by_name(like))
         require(
-            set(stored) == set(names),
-            f"The optimizer state in {self._path(step)} does not fit. Go on with the library "
-            "versions in run.json, or start a new run with --init_from.",
+            set(stored) >= set(names),
+            f"The optimizer state in {self._path(step)} does not fit. Go on with the optimizer and "
+            "library versions in run.json, or start a new run with --init_from.",
         )
         return jax.tree.unflatten(jax.tree.structure(like), [stored[name] for name in names])
 

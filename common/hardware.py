@@ -20,7 +20,7 @@ from longloom.common.base.logs import log
 DATA = "data"
 HARDWARE_FLAGS = [
     Flag("platform", str, "cpu, gpu or tpu. Default: the fastest that is there."),
-    Flag("dtype", str, "The precision of matrix products: float32 or bfloat16.", "float32"),
+    Flag("dtype", str, "The precision of matrix products: float32 (default) or bfloat16."),
     Flag("mesh", str, "data=N splits each batch over N devices. Default: as many as divide it."),
 ]
 
@@ -56,7 +56,7 @@ class Hardware:
 
     @classmethod
     def from_flags(cls, flags: Flags) -> Self:
-        return cls(platform=flags.platform, dtype=flags.dtype, mesh=flags.mesh)
+        return cls(platform=flags.platform, dtype=flags.dtype or cls.dtype, mesh=flags.mesh)
 
     def start(self) -> list[jax.Device]:
         """Returns the platform's devices. Call it before JAX computes anything."""
@@ -101,9 +101,18 @@ class Hardware:
                 log.info(f"Using {count} of {len(devices)} devices, to divide {rows} row(s).")
         return Mesh(np.array(devices[:count]), (DATA,))
 
+    def counted_devices(self) -> int:
+        """Returns the devices for a batch size that is given for each. A CPU counts as one."""
+        devices = self.start()
+        return self._asked or (1 if devices[0].platform == "cpu" else len(devices))
+
     @property
     def _asked(self) -> int | None:
         return int(self.mesh.partition("=")[2]) if self.mesh else None
+
+
+def first_devices(mesh: Mesh, count: int) -> Mesh:
+    return Mesh(mesh.devices[:count], (DATA,))
 
 
 def describe_mesh(mesh: Mesh) -> str:
@@ -113,7 +122,7 @@ def describe_mesh(mesh: Mesh) -> str:
 def jit(function: Callable[..., Any], mesh: Mesh, **options: Any) -> Any:
     """`jax.jit`, with the compiler options that suit the mesh's platform."""
     on_cpu = mesh.devices.flat[0].platform == "cpu"
-    return jax.jit(function, compiler_options=_cpu_options() if on_cpu else None, **options)
+    return jax.jit(function, compiler_options=cpu_options() if on_cpu else None, **options)
 
 
 @contextlib.contextmanager
@@ -134,7 +143,7 @@ def _cpu_devices() -> int:
 
 
 @functools.cache
-def _cpu_options() -> dict[str, Any]:
+def cpu_options() -> dict[str, Any]:
     """XLA's options come and go between versions, so only those that it accepts are kept."""
     probe = jax.jit(lambda x: x).lower(jax.device_put(0, jax.local_devices(backend="cpu")[0]))
     accepted = {}

@@ -16,6 +16,8 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu": partial(jax.nn.gelu, approximate=True),
     "exact_gelu": partial(jax.nn.gelu, approximate=False),
     "silu": jax.nn.silu,
+    "sigmoid": jax.nn.sigmoid,
+    "tanh": jnp.tanh,
 }
 
 _GLOROT = nnx.initializers.glorot_uniform()
@@ -41,17 +43,19 @@ def linear(
     *,
     bias: bool = False,
     zero: bool = False,
+    kernel_init: nnx.Initializer = _GLOROT,
+    bias_init: nnx.Initializer = _NEAR_ZERO,
     dtype: DTypeLike,
     rngs: nnx.Rngs,
 ) -> Linear:
-    """A dense layer between two (axis name, size) pairs, Glorot uniform unless `zero`."""
+    """A dense layer between two (axis name, size) pairs. `zero` overrides `kernel_init`."""
     return Linear(
         inputs[1],
         outputs[1],
         use_bias=bias,
         dtype=dtype,
-        kernel_init=nnx.initializers.zeros if zero else _GLOROT,
-        bias_init=_NEAR_ZERO,
+        kernel_init=nnx.initializers.zeros if zero else kernel_init,
+        bias_init=bias_init,
         kernel_metadata={"axes": (inputs[0], outputs[0])},
         bias_metadata={"axes": (outputs[0],)},
         rngs=rngs,
@@ -70,9 +74,24 @@ def layer_norm(width: int, epsilon: float, rngs: nnx.Rngs) -> nnx.LayerNorm:
     )
 
 
-def table(rows: tuple[str, int], width: int, rngs: nnx.Rngs) -> nnx.Param:
-    """A standard normal look-up table."""
-    return nnx.Param(jax.random.normal(rngs.params(), (rows[1], width)), axes=(rows[0], "embed"))
+def table(rows: tuple[str, int], width: int, rngs: nnx.Rngs, deviation: float = 1.0) -> nnx.Param:
+    """A look-up table of normal draws."""
+    values = deviation * jax.random.normal(rngs.params(), (rows[1], width))
+    return nnx.Param(values, axes=(rows[0], "embed"))
+
+
+def split_heads(x: Float[Array, "batch time all"], heads: int) -> Float[Array, "batch head time d"]:
+    return x.reshape(*x.shape[:2], heads, -1).swapaxes(1, 2)
+
+
+def join_heads(x: Float[Array, "batch head time d"]) -> Float[Array, "batch time all"]:
+    return x.swapaxes(1, 2).reshape(x.shape[0], x.shape[2], -1)
+
+
+def take_rows(x: Array, index: Int[Array, "batch head *shape"]) -> Array:
+    """Returns rows of x [batch, head, row, size] for each batch row and head."""
+    take = jax.vmap(jax.vmap(lambda rows, i: rows.at[i].get(mode="promise_in_bounds")))
+    return take(x, index)
 
 
 def rms_normalize(x: Float[Array, "*rest size"]) -> Float[Array, "*rest size"]:
@@ -82,9 +101,16 @@ def rms_normalize(x: Float[Array, "*rest size"]) -> Float[Array, "*rest size"]:
 def rotate(
     x: Float[Array, "*rest time size"], positions: Int[Array, " time"]
 ) -> Float[Array, "*rest time size"]:
-    """Applies rotary positions, pairing each feature with the one half a head away."""
+    """Applies rotary positions."""
     half = x.shape[-1] // 2
-    angles = positions[:, None] * 10_000.0 ** (-jnp.arange(half) / half)
+    return turn(x, positions[:, None] * 10_000.0 ** (-jnp.arange(half) / half))
+
+
+def turn(
+    x: Float[Array, "*rest time size"], angles: Float[Array, "time half"]
+) -> Float[Array, "*rest time size"]:
+    """Rotates each feature together with the one half a head away."""
+    half = x.shape[-1] // 2
     cos, sin = jnp.cos(angles).astype(x.dtype), jnp.sin(angles).astype(x.dtype)
     a, b = x[..., :half], x[..., half:]
     return jnp.concatenate([a * cos - b * sin, a * sin + b * cos], axis=-1)

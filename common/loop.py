@@ -25,6 +25,7 @@ from longloom.common.metrics import MetricsLog
 from longloom.common.progress import Display
 from longloom.common.run_folder import RunFolder, default_workdir
 from longloom.common.signals import deferred_signals
+from longloom.common.starting import starting_point
 from longloom.common.step import Figures, State, Stepper
 from longloom.common.task import Phase, Task
 
@@ -48,9 +49,16 @@ def training_mesh(task: Task, hardware: Hardware) -> Mesh:
 
 
 def run_training(
-    task: Task, workdir: PathLike | None, hardware: Hardware, init_from: PathLike | None = None
+    task: Task,
+    workdir: PathLike | None,
+    hardware: Hardware,
+    init_from: PathLike | None = None,
+    with_optimizer: bool = False,
 ) -> Outcome:
-    """Trains until the budget is spent, from the folder's last checkpoint if it has one."""
+    """Trains until the budget is spent, from the folder's last checkpoint if it has one.
+
+    Otherwise it starts from the weights of `init_from`, and on request its optimizer and step.
+    """
     mesh = training_mesh(task, hardware)
     folder = RunFolder(default_workdir(task, init_from) if workdir is None else workdir)
     with folder.claim(task), explain_out_of_memory(task.memory_advice):
@@ -58,8 +66,10 @@ def run_training(
             f"Training {task.blueprint.size:,} parameters on {describe_mesh(mesh)} "
             f"in {folder.path}."
         )
+        stepper = Stepper(task, mesh)
+        start = starting_point(task, stepper, folder, init_from, with_optimizer)
         with contextlib.ExitStack() as cleanup:
-            return _Loop(task, folder, mesh, init_from, cleanup).run()
+            return _Loop(task, folder, stepper, start, cleanup).run()
 
 
 class _Loop:
@@ -67,16 +77,14 @@ class _Loop:
         self,
         task: Task,
         folder: RunFolder,
-        mesh: Mesh,
-        init_from: PathLike | None,
+        stepper: Stepper,
+        start: tuple[State, Position],
         cleanup: contextlib.ExitStack,
     ):
         self._task, self._folder, self._training = task, folder, task.config.training
-        self._stepper, self._evaluator = Stepper(task, mesh), task.evaluator(mesh)
-        self._state, self._at = (
-            self._restore() if folder.checkpoints.steps() else self._new(init_from)
-        )
-        self._saved = dataclasses.replace(self._at)
+        self._stepper, self._evaluator = stepper, task.evaluator(stepper.mesh)
+        self._state, self._at = start
+        self._saved = dataclasses.replace(self._at, step=max(folder.checkpoints.steps(), default=0))
         self._evaluated, self._dev = self._progress(), dict[str, float]()
         self._queue: collections.deque[tuple[Figures, float]] = collections.deque()
         self._clock, self._step_seconds = time.monotonic(), 0.0
@@ -103,23 +111,6 @@ class _Loop:
             self._evaluate()
         self._save()
         return Outcome(self._folder.path, self._at.step, self._dev)
-
-    def _new(self, init_from: PathLike | None) -> tuple[State, Position]:
-        if init_from is None:
-            return self._stepper.initial_state(), Position()
-        source = RunFolder(init_from)
-        source.describe()
-        parameters = source.checkpoints.parameters(source.checkpoints.find("best"))
-        self._task.blueprint.check(parameters, f"--init_from {init_from}")
-        return self._stepper.initial_state(parameters), Position()
-
-    def _restore(self) -> tuple[State, Position]:
-        checkpoints = self._folder.checkpoints
-        step = checkpoints.find("last")
-        log.info(f"Resuming from step {step}.")
-        rest = checkpoints.training_state(step, _without_weights(self._stepper.abstract_state()))
-        state = rest._replace(parameters=checkpoints.parameters(step))
-        return self._stepper.place(state), checkpoints.position(step)
 
     def _progress(self) -> float:
         return self._training.progress(self._at.step, self._at.seconds)
@@ -158,7 +149,7 @@ class _Loop:
 
     def _finish_step(self, phase: Phase) -> None:
         figures, rate = self._queue.popleft()
-        loss, tokens, norm = (value.item() for value in jax.device_get(figures))
+        loss, tokens, norm, more = jax.tree.map(lambda x: x.item(), jax.device_get(figures))
         at, before = self._at, self._progress()
         require(
             math.isfinite(loss) and math.isfinite(norm),
@@ -171,6 +162,7 @@ class _Loop:
             at.step,
             "train",
             {
+                **self._task.figures(loss, tokens, more),
                 "loss": loss,
                 "learning_rate": rate,
                 "gradient_norm": norm,
@@ -198,22 +190,20 @@ class _Loop:
 
     def _evaluate(self) -> None:
         at = self._at
-        self._dev = self._evaluator(self._state.parameters)
+        found = self._evaluator(self._state.parameters, at.step)
+        self._dev = {name: value for name, value in found.items() if not isinstance(value, str)}
         self._tick()
         self._evaluated = self._progress()
         shown = (f"{name} {value:.3f}" for name, value in self._dev.items() if type(value) is float)
         log.info(f"Held out at step {at.step}: {', '.join(shown)}.")
         if at.step > self._saved.step:
-            self._metrics.write(at.step, "dev", self._dev)
+            self._metrics.write(at.step, "dev", found)
             if self._dev["loss"] < (math.inf if at.best_loss is None else at.best_loss):
                 at.best_step, at.best_loss = at.step, self._dev["loss"]
 
     def _save(self) -> None:
         if self._at.step > self._saved.step:
             state = self._state
-            self._folder.checkpoints.save(self._at, state.parameters, _without_weights(state))
+            self._folder.checkpoints.save(self._at, state.parameters, state.without_weights())
+            self._metrics.describe_weights(self._at.step, state.parameters)
             self._saved = dataclasses.replace(self._at)
-
-
-def _without_weights(state: State) -> State:
-    return state._replace(parameters={})

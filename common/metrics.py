@@ -2,10 +2,14 @@
 
 import json
 import os
+import textwrap
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
 from tensorboardX import SummaryWriter
+
+from longloom.common.parameters import Parameters
 
 
 class MetricsLog:
@@ -21,10 +25,20 @@ class MetricsLog:
             str(run_folder.resolve() / "tensorboard"), purge_step=step + 1, flush_secs=10
         )
 
-    def write(self, step: int, split: str, figures: Mapping[str, float]) -> None:
-        print(json.dumps({"step": step, "split": split, **figures}), file=self._lines)
+    def write(self, step: int, split: str, figures: Mapping[str, float | str]) -> None:
+        """Texts go to TensorBoard alone, indented so that it does not read them as Markdown."""
+        numbers = {name: value for name, value in figures.items() if not isinstance(value, str)}
+        print(json.dumps({"step": step, "split": split, **numbers}), file=self._lines)
         for name, value in figures.items():
-            self._board.add_scalar(f"{split}/{name}", value, step)
+            if isinstance(value, str):
+                self._board.add_text(f"{split}/{name}", textwrap.indent(value, "    "), step)
+            else:
+                self._board.add_scalar(f"{split}/{name}", value, step)
+
+    def describe_weights(self, step: int, parameters: Parameters) -> None:
+        for name, weights in parameters.items():
+            self._board.add_scalar(f"mean/{name}", np.asarray(weights).mean(), step)
+            self._board.add_scalar(f"deviation/{name}", np.asarray(weights).std(), step)
 
     def close(self) -> None:
         self._lines.close()

@@ -22,6 +22,7 @@ class OptimizerConfig:
     epsilon: float = 1e-9
     momentum: float = 0.9
     weight_decay: float = 0.0
+    decay_all: bool = False
     shrink: float = 0.0
     clip_norm: float | None = None
     table_rate: float = 5.0
@@ -44,11 +45,11 @@ def build_optimizer(
 ) -> optax.GradientTransformation:
     """Returns the optimizer for one step. Its state has the same form at every rate."""
     roles = {name: _role(names) for name, names in axes.items()}
-    hidden = {name: role == "hidden" for name, role in roles.items()}
+    decayed = {name: config.decay_all or role == "hidden" for name, role in roles.items()}
     return optax.named_chain(
         ("clip", optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else _NOTHING),
         ("update", _update_rule(config, roles, rate)),
-        ("decay", optax.masked(optax.add_decayed_weights(-rate * config.weight_decay), hidden)),
+        ("decay", optax.masked(optax.add_decayed_weights(-rate * config.weight_decay), decayed)),
         ("shrink", optax.add_decayed_weights(-config.shrink)),
     )
 
@@ -57,7 +58,7 @@ _NOTHING = optax.identity()
 
 
 def _role(axes: tuple[str, ...]) -> str:
-    if len(axes) == 2 and axes[0] in ("vocab", "position"):
+    if len(axes) == 2 and axes[0] in ("vocab", "position", "distance"):
         return "table"
     return "hidden" if len(axes) == 2 and "vocab" not in axes else "other"
 

@@ -47,14 +47,20 @@ class Blueprint(Generic[Model]):
     def bind(self, parameters: Parameters) -> Model:
         return jax.tree.unflatten(self._structure, [parameters[name] for name in self._order])
 
-    def check(self, parameters: Mapping[str, Any], source: object) -> None:
+    def check(
+        self,
+        parameters: Mapping[str, Any],
+        source: object,
+        aliases: Mapping[str, str] | None = None,
+    ) -> None:
         """Refuses parameters that are missing, unknown or misshapen, naming them together."""
         faults = [f"{name} is missing" for name in self.shapes if name not in parameters]
         for name, value in parameters.items():
+            called = f"{name} ({aliases[name]})" if aliases else name
             if name not in self.shapes:
-                faults.append(f"{name} has no place in the model")
+                faults.append(f"{called} has no place in the model")
             elif value.shape != self.shapes[name].shape:
-                faults.append(f"{name} has shape {value.shape}, not {self.shapes[name].shape}")
+                faults.append(f"{called} has shape {value.shape}, not {self.shapes[name].shape}")
         if faults:
             more = f"; and {len(faults) - 8} more" if len(faults) > 8 else ""
             raise UserError(f"{source} does not fit the model: {'; '.join(faults[:8])}{more}.")

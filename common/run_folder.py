@@ -8,7 +8,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from longloom.common.base import settings
 from longloom.common.base.errors import UserError, require
@@ -16,11 +16,10 @@ from longloom.common.base.files import Format, PathLike, new_folder
 from longloom.common.base.logs import log
 from longloom.common.checkpoints import Checkpoints, Position
 from longloom.common.parameters import Parameters
-from longloom.common.task import BUDGETS, RunConfig, Task
+from longloom.common.task import BUDGETS, Config, RunConfig, Task
 from longloom.tokenize.tokenizer import Tokenizer
 
 FORMAT = Format("longloom.run", 1)
-Config = TypeVar("Config", bound=RunConfig)
 
 _FREE_SETTINGS = (*BUDGETS, "training.accumulate", "training.eval_every", "training.save_every")
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy")
@@ -114,13 +113,20 @@ def write_imported(
     parameters: Parameters,
     position: Position,
     tokenizer: Tokenizer,
+    training_state: Any = None,
 ) -> None:
     """Writes a run folder for weights that were trained elsewhere."""
+    needed, size = tokenizer.vocab_size, settings.flatten(config)["model.vocab_size"]
+    require(
+        needed <= size,
+        f"The tokenizer has {needed} ids, outside the model's vocabulary of {size}. "
+        "Name the model's own with --tokenizer.",
+    )
     with new_folder(path) as folder:
         _write_description(folder, family, config, fingerprints={})
         tokenizer.save(folder / "tokenizer")
         checkpoints = Checkpoints(folder)
-        checkpoints.save(position, parameters)
+        checkpoints.save(position, parameters, training_state)
         checkpoints.wait()
 
 

@@ -20,12 +20,20 @@ class ScheduleConfig:
     decay_factor: float = 0.5
     steps_per_decay: int = 20_000
     steps_per_cycle: int = 100_000
+    max_rate: float = 0.01
+    min_rate: float = 0.001
+    decay_steps: int | None = None
+    decay_after: bool = True
+    spike_steps: int = 0
+    spike_rate: float = 0.0
 
     def __post_init__(self) -> None:
         for name in self._names():
             require_choice("schedule.factors", name, _FACTORS)
         require_at_least(0, "schedule", self, "learning_rate", "warmup_steps", "decay_factor")
-        require_at_least(1, "schedule", self, "steps_per_decay", "steps_per_cycle")
+        require_at_least(1, "schedule", self, "steps_per_decay", "steps_per_cycle", "decay_steps")
+        require_at_least(0, "schedule", self, "min_rate", "spike_steps", "spike_rate")
+        require(self.max_rate > 0, f"schedule.max_rate={self.max_rate} must be positive.")
         require_fraction("schedule", self, "decay_start")
         require(self.constant > 0, f"schedule.constant={self.constant} must be positive.")
 
@@ -49,6 +57,23 @@ def _decayed(config: ScheduleConfig, progress: float) -> float:
     return min(1.0, max(0.0, (progress - config.decay_start) / (1 - config.decay_start)))
 
 
+def _elapsed(config: ScheduleConfig, step: int, progress: float, least: int = 0) -> float:
+    """Returns the share of `decay_steps`, or the budget, that has passed, warm-up included."""
+    reached = max(step, config.warmup_steps, least)
+    return reached / config.decay_steps if config.decay_steps else progress * reached / max(step, 1)
+
+
+def _between(config: ScheduleConfig, elapsed: float, shape: Callable[[float], float]) -> float:
+    if elapsed > 1:
+        return config.min_rate * (2 ** (1 - elapsed) if config.decay_after else 1)
+    return config.min_rate + (config.max_rate - config.min_rate) * shape(elapsed)
+
+
+def _spike(config: ScheduleConfig, step: int) -> float:
+    steps = config.spike_steps
+    return config.spike_rate * (1 - max(step, config.warmup_steps) / steps) if steps else 0.0
+
+
 _FACTORS: dict[str, Callable[[ScheduleConfig, int, float], float]] = {
     "constant": lambda c, step, _: c.constant,
     "linear_warmup": lambda c, step, _: min(1.0, step / c.warmup_steps) if c.warmup_steps else 1.0,
@@ -63,4 +88,17 @@ _FACTORS: dict[str, Callable[[ScheduleConfig, int, float], float]] = {
     # Trax has no factor that knows when training ends. These two reach zero there.
     "linear_decay": lambda c, _, progress: 1 - _decayed(c, progress),
     "cosine_to_zero": lambda c, _, progress: _half_cosine(_decayed(c, progress)),
+    # Meliad's, which give the rate itself.
+    "max_rate": lambda c, *_: c.max_rate,
+    "cosine_between": lambda c, step, progress: max(
+        _between(c, _elapsed(c, step, progress), _half_cosine), _spike(c, step)
+    ),
+    "linear_between": lambda c, *at: _between(c, _elapsed(c, *at), lambda elapsed: 1 - elapsed),
+    "exponential_between": lambda c, *at: (
+        c.max_rate * (c.min_rate / c.max_rate) ** _elapsed(c, *at)
+    ),
+    "rsqrt_between": lambda c, step, progress: min(
+        c.max_rate, c.min_rate / math.sqrt(_elapsed(c, step, progress, least=100) or 1e-30)
+    ),
+    "rsqrt_capped": lambda c, step, _: min(c.max_rate, max(step, c.warmup_steps, 100) ** -0.5),
 }

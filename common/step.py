@@ -1,5 +1,6 @@
 """One optimizer step, compiled: data-parallel over the mesh, in passes if rows are accumulated."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -24,16 +25,20 @@ class State(NamedTuple):
     key: Array
     carried: Any
 
+    def without_weights(self) -> "State":
+        return self._replace(parameters={})
+
 
 class Figures(NamedTuple):
     loss: Array
     tokens: Array
     gradient_norm: Array
+    more: Mapping[str, Array]
 
 
 class Stepper:
     def __init__(self, task: Task, mesh: Mesh):
-        self._task, self._mesh = task, mesh
+        self._task, self.mesh = task, mesh
         everywhere, self._by_rows = NamedSharding(mesh, _EVERYWHERE), NamedSharding(mesh, _BY_ROWS)
         self._shardings = State(everywhere, everywhere, everywhere, self._by_rows)  # type: ignore[arg-type]
         self._jitted = hardware.jit(
@@ -75,7 +80,7 @@ class Stepper:
         rows = jnp.arange(len(jax.tree.leaves(batch)[0]))
         (grads, summed), carried = jax.shard_map(
             self._on_one_device,
-            mesh=self._mesh,
+            mesh=self.mesh,
             in_specs=(_EVERYWHERE, _EVERYWHERE, _BY_ROWS),
             out_specs=(_EVERYWHERE, _BY_ROWS),
             check_vma=False,
@@ -84,7 +89,7 @@ class Stepper:
         grads = jax.tree.map(lambda grad: grad / tokens, grads)
         updates, optimizer = self._optimizer(rate).update(grads, state.optimizer, state.parameters)
         parameters: Any = optax.apply_updates(state.parameters, updates)
-        figures = Figures(summed.loss / tokens, summed.tokens, optax.tree.norm(grads))
+        figures = Figures(summed.loss / tokens, summed.tokens, optax.tree.norm(grads), summed.more)
         return State(parameters, optimizer, state.key, carried), figures
 
     def _on_one_device(self, parameters: Parameters, key: Array, by_rows: Any) -> Any:
@@ -99,15 +104,15 @@ class Stepper:
             return (grads, summed), carried_on
 
         def add_pass(total: Any, by_rows: Any) -> Any:
-            sums, carried = one_pass(by_rows)
-            return blocks.add_trees(total, sums), carried
+            (grads, summed), carried = one_pass(by_rows)
+            return blocks.add_trees(total, grads), (summed, carried)
 
         passes = self._task.config.training.accumulate
         if passes == 1:
             sums, carried = one_pass(by_rows)
         else:
             split = jax.tree.map(lambda x: x.reshape(passes, -1, *x.shape[1:]), by_rows)
-            zeros = blocks.zeros_like((parameters, Summed(jnp.float32(0), jnp.int32(0))))
-            sums, carried = jax.lax.scan(add_pass, zeros, split)
+            grads, (summed, carried) = jax.lax.scan(add_pass, blocks.zeros_like(parameters), split)
+            sums = grads, jax.tree.map(jnp.sum, summed)
             carried = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), carried)
         return jax.lax.psum(sums, DATA), carried

@@ -4,14 +4,14 @@ import abc
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import grain
 from jax.sharding import Mesh
 from jaxtyping import Array
 
-from longloom.common.base.errors import require
-from longloom.common.base.settings import require_at_least
+from longloom.common.base.errors import require, require_choice
+from longloom.common.base.settings import override, require_at_least
 from longloom.common.noise import Noise
 from longloom.common.optimizers import OptimizerConfig
 from longloom.common.parameters import Blueprint, Parameters
@@ -72,6 +72,19 @@ class RunConfig:
     schedule: ScheduleConfig = ScheduleConfig()  # noqa: RUF009
 
 
+Config = TypeVar("Config", bound=RunConfig)
+
+
+def from_preset(
+    defaults: Config,
+    presets: Mapping[str, Mapping[str, Any]],
+    name: str,
+    changes: Mapping[str, Any] | None,
+) -> Config:
+    require_choice("--preset", name, presets)
+    return override(defaults, {**presets[name], **one_budget(changes or {})})
+
+
 class Phase(NamedTuple):
     """A stretch of training with one shape of batch. It lasts until the next one starts."""
 
@@ -87,6 +100,12 @@ class Summed(NamedTuple):
 
     loss: Array
     tokens: Array
+    more: Mapping[str, Array] = {}
+    """Whatever else `Task.figures` needs."""
+
+
+# Takes parameters and their step. Returns figures, `loss` among them, and texts for TensorBoard.
+Evaluator = Callable[[Parameters, int], dict[str, Any]]
 
 
 class Task(abc.ABC):
@@ -104,6 +123,10 @@ class Task(abc.ABC):
         """Returns what one step hands to the next: arrays whose first axis is rows, or None."""
         return None
 
+    def figures(self, loss: float, tokens: int, more: Mapping[str, float]) -> dict[str, float]:
+        """Returns figures of its own to log for a step."""
+        return {}
+
     @abc.abstractmethod
     def loss(
         self, parameters: Parameters, carried: Any, batch: Any, noise: Noise
@@ -111,8 +134,8 @@ class Task(abc.ABC):
         """Returns the loss of some rows, and what they carry into the next step."""
 
     @abc.abstractmethod
-    def evaluator(self, mesh: Mesh) -> Callable[[Parameters], dict[str, float]]:
-        """Returns a function that gives figures on held-out data, `loss` among them."""
+    def evaluator(self, mesh: Mesh) -> Evaluator:
+        """Returns the evaluation on held-out data."""
 
     @abc.abstractmethod
     def save_assets(self, folder: Path) -> None:

@@ -36,6 +36,21 @@ class Corpus:
         """Where each span begins when all are laid end to end, and where the last one ends."""
         return np.append(0, np.cumsum(self.stops - self.starts))
 
+    @functools.cached_property
+    def text_stops(self) -> np.ndarray:
+        """Where each span stops, without its end token."""
+        return self.stops - np.isin(self.stops, self.dataset.ends)
+
+    def select(self, spans: np.ndarray) -> Self:
+        return type(self)(self.dataset, self.starts[spans], self.stops[spans])
+
+    def cut(self, longest: int) -> Self:
+        """Returns the same text in spans of at most `longest` ids."""
+        counts = -((self.starts - self.stops) // longest)
+        starts = np.repeat(self.starts, counts) + longest * count_within(counts)
+        stops = np.minimum(starts + longest, np.repeat(self.stops, counts))
+        return type(self)(self.dataset, starts, stops)
+
     def read(self, offset: int, count: int) -> np.ndarray:
         """Reads from the spans laid end to end, going round from the last to the first."""
         starts, stops, offsets = self._stretches
@@ -54,6 +69,11 @@ class Corpus:
         apart = self.starts[1:] != self.stops[:-1]
         first, last = np.append(True, apart), np.append(apart, True)
         return self.starts[first], self.stops[last], self.offsets[:-1][first]
+
+
+def count_within(counts: np.ndarray) -> np.ndarray:
+    """Returns 0 to n - 1 for each n in turn."""
+    return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
 
 
 def hold_out(dataset: Shards, source: object) -> tuple[Corpus, Corpus]:

@@ -15,11 +15,13 @@ from longloom.tokenize.tokenizer import Tokenizer
 _VERIFIED_TOKENS = 1 << 28  # Up to here, reading it all first takes about a second.
 
 
+def is_dataset(source: PathLike | None) -> bool:
+    return source is not None and Path(source, shards.MANIFEST).expanduser().is_file()
+
+
 def open_dataset(source: PathLike, tokenizer: Tokenizer | None = None) -> Shards:
     """Without a tokenizer, a dataset uses its own and raw text uses bytes."""
-    folder = Path(source).expanduser()
-    if not (folder / shards.MANIFEST).is_file():
-        folder = _prepared(source, tokenizer)
+    folder = Path(source).expanduser() if is_dataset(source) else _prepared(source, tokenizer)
     dataset = Shards(folder)
     if tokenizer:
         require(

@@ -21,14 +21,6 @@ class Attended(NamedTuple):
     peak: Float[Array, "*rest queries 1"]
 
 
-def split_heads(x: Float[Array, "batch time all"], heads: int) -> Float[Array, "batch head time d"]:
-    return x.reshape(*x.shape[:2], heads, -1).swapaxes(1, 2)
-
-
-def join_heads(x: Float[Array, "batch head time d"]) -> Float[Array, "batch time all"]:
-    return x.swapaxes(1, 2).reshape(x.shape[0], x.shape[2], -1)
-
-
 def chunked(x: Float[Array, "*rest time d"], chunk: int) -> Float[Array, "*rest n chunk d"]:
     return x.reshape(*x.shape[:-2], -1, chunk, x.shape[-1])
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from longloom.common.base.bindings import Binding
 from longloom.common.base.errors import require
-from longloom.common.base.flags import Flag, Flags
+from longloom.common.base.flags import Flag, Flags, merge_flag
 from longloom.common.base.logs import log
 from longloom.reformer.gin_names import MODEL_CLASSES
 from longloom.reformer.presets import PRESETS
@@ -26,9 +26,9 @@ def translate(flags: Flags, bindings: Mapping[str, Binding]) -> tuple[Flags, dic
     flags = Flags(**vars(flags))
     theirs = [f"--{flag.name}" for flag in FLAGS if getattr(flags, flag.name) is not None]
     their_file = flags.gin_file and any(name.startswith(MODEL_CLASSES) for name in bindings)
-    _merge(flags, "train", flags.data_folder, "--data_folder")
-    _merge(flags, "workdir", flags.model_folder, "--model_folder")
-    _merge(flags, "platform", "tpu" if flags.tpu else None, "--tpu")
+    merge_flag(flags, "train", flags.data_folder, "--data_folder")
+    merge_flag(flags, "workdir", flags.model_folder, "--model_folder")
+    merge_flag(flags, "platform", "tpu" if flags.tpu else None, "--tpu")
     original = bool(theirs) and flags.preset is None
     if flags.preset is None and (theirs or their_file):
         cause = theirs[0] if theirs else flags.gin_file[0]
@@ -39,13 +39,6 @@ def translate(flags: Flags, bindings: Mapping[str, Binding]) -> tuple[Flags, dic
     return flags, _epochs(flags, original) | _schedule(flags, original)
 
 
-def _merge(flags: Flags, name: str, value: Any, spelling: str) -> None:
-    if value is not None:
-        ours = getattr(flags, name)
-        require(ours in (None, value), f"{spelling} ({value}) and --{name} ({ours}) conflict.")
-        setattr(flags, name, value)
-
-
 def _epochs(flags: Flags, original: bool) -> dict[str, Any]:
     for name in ("epochs", "steps_per_epoch"):
         count = getattr(flags, name)
@@ -54,8 +47,8 @@ def _epochs(flags: Flags, original: bool) -> dict[str, Any]:
         return {}
     epoch = flags.steps_per_epoch or 100
     if flags.epochs:
-        _merge(flags, "steps", flags.epochs * epoch, "--epochs times --steps_per_epoch")
-    _merge(flags, "eval_every", flags.steps_per_epoch, "--steps_per_epoch")
+        merge_flag(flags, "steps", flags.epochs * epoch, "--epochs times --steps_per_epoch")
+    merge_flag(flags, "eval_every", flags.steps_per_epoch, "--steps_per_epoch")
     return {
         "training.steps": 10 * epoch,
         "training.eval_every": epoch,

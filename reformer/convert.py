@@ -60,11 +60,6 @@ def import_model(
         parameters = trax_format.to_parameters(weights, config.model, source)
     blueprint(config.model).check(parameters, source)
     tokenizer = tokenizer or _tokenizer_in(folder)
-    require(
-        tokenizer.vocab_size <= config.model.vocab_size,
-        f"The tokenizer has {tokenizer.vocab_size} ids, outside the model's vocabulary of "
-        f"{config.model.vocab_size}. Name the model's own with --tokenizer.",
-    )
     position = Position(step=step, trained_length=config.data.sequence_length)
     write_imported(workdir, FAMILY, config, parameters, position, tokenizer)
 

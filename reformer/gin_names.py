@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from longloom.common.base import settings
-from longloom.common.base.bindings import Binding
-from longloom.common.base.errors import UserError, require, require_choice, suggestion
-from longloom.common.base.logs import log
+from longloom.common.base.bindings import Binding, Dialect
+from longloom.common.base.errors import require, require_choice
 from longloom.reformer.config import ReformerConfig
 
 ATTENTION = {
@@ -115,8 +114,15 @@ _IDLE_ARGUMENTS = {
     "Adam": "learning_rate",
     "train": "eval_steps inputs checkpoints_at save_graphs",
 }
-_IDLE = {f"{kind}.{name}" for kind, names in _IDLE_ARGUMENTS.items() for name in names.split()}
 _IDLE_CLASSES = ("TransformerLM", "MemoryEfficientCausalAttention", "batch_fn", "batcher", "inputs")
+_READ_BELOW = [name.split(".") for name in (*_RENAMED_IF_SET, *_CHUNK_COUNTS, *_CHOICES)]
+_DIALECT = Dialect(
+    doc="docs/reformer.md",
+    renamed=RENAMED,
+    combined={kind: " ".join(b for a, b in _READ_BELOW if a == kind) for kind, _ in _READ_BELOW},
+    fixed=_FIXED,
+    idle=_IDLE_ARGUMENTS | dict.fromkeys(_IDLE_CLASSES, "*"),
+)
 MODEL_CLASSES = ("ReformerLM", "LayerNorm", *ATTENTION)
 
 
@@ -124,25 +130,14 @@ def translate(
     bindings: Mapping[str, Binding], start: ReformerConfig, sequence_length: int | None = None
 ) -> dict[str, Any]:
     """Returns the changes to `start` that the bindings, ours or theirs, and the flag stand for."""
-    ours, changes, idle = settings.flatten(start), dict[str, Any](), []
+    ours, changes = settings.flatten(start), dict[str, Any]()
     for name, (value, place) in bindings.items():
-        if name in ours or name in RENAMED:
-            changes[RENAMED.get(name, name)] = value
-        elif name in _RENAMED_IF_SET:
-            changes |= {_RENAMED_IF_SET[name]: value} if value else {}
+        if name in _RENAMED_IF_SET and value:
+            changes[_RENAMED_IF_SET[name]] = value
         elif name in _CHOICES:
             setting, choices = _CHOICES[name]
             changes[setting] = _choose(value, choices, f"{place}: {name}")
-        elif name in _FIXED:
-            require(value in _FIXED[name], f"{place}: {name}={value!r} is not supported.")
-        elif name in _IDLE or name.partition(".")[0] in _IDLE_CLASSES:
-            idle.append(name)
-        elif name not in _CHUNK_COUNTS:
-            known = [*ours, *RENAMED, *_RENAMED_IF_SET, *_CHUNK_COUNTS, *_CHOICES, *_FIXED]
-            hint = suggestion(name, known) or "--dry_run lists the settings."
-            raise UserError(f"{place}: {name} is not a setting. {hint}")
-    if idle:
-        log.info(f"Without effect here (see docs/reformer.md): {', '.join(idle)}.")
+    changes |= _DIALECT.translate(bindings, ours)
     values = {name: binding.value for name, binding in bindings.items()}
     changes = _implied(values, changes, ours) | changes
     if sequence_length is not None:

@@ -45,9 +45,3 @@ def sort_by_bucket(buckets: Buckets) -> Sorting:
         lambda order: count.at[order].set(count, unique_indices=True), signature="(n)->(n)"
     )
     return Sorting(entries[..., None], invert(entries).reshape(buckets.shape))
-
-
-def take_rows(x: Array, index: Int[Array, "batch head *shape"]) -> Array:
-    """Returns rows of x [batch, head, row, size] for each batch row and head."""
-    take = jax.vmap(jax.vmap(lambda rows, i: rows.at[i].get(mode="promise_in_bounds")))
-    return take(x, index)

@@ -8,7 +8,15 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
 from longloom.common.blocks import Block
-from longloom.common.layers import drop, layer_norm, linear, rms_normalize, rotate
+from longloom.common.layers import (
+    drop,
+    join_heads,
+    layer_norm,
+    linear,
+    rms_normalize,
+    rotate,
+    split_heads,
+)
 from longloom.common.noise import Noise
 from longloom.reformer import attention
 from longloom.reformer.attention import chunked, looking_back
@@ -95,12 +103,12 @@ class LocalAttention(WindowedSublayer):
 
     def _project(self, x: Stream) -> tuple[Heads, Heads, Heads]:
         x, heads = self.norm(x), self.config.heads
-        queries = attention.split_heads(self.query(x), heads)
+        queries = split_heads(self.query(x), heads)
         if self.config.local_shared_qk:
             keys = rms_normalize(queries)
         else:
-            keys = attention.split_heads(self.key(x), heads)
-        return queries, keys, attention.split_heads(self.value(x), heads)
+            keys = split_heads(self.key(x), heads)
+        return queries, keys, split_heads(self.value(x), heads)
 
     def _attend(
         self,
@@ -129,4 +137,4 @@ class LocalAttention(WindowedSublayer):
         return attended.values / attended.mass
 
     def _output(self, heads: Heads) -> Stream:
-        return self.out(attention.join_heads(heads)).astype(heads.dtype)
+        return self.out(join_heads(heads)).astype(heads.dtype)

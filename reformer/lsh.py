@@ -18,13 +18,22 @@ from jaxtyping import Array, Float, Int
 
 from longloom.common import blocks
 from longloom.common.blocks import Block
-from longloom.common.layers import drop, layer_norm, linear, rms_normalize, widened
+from longloom.common.layers import (
+    drop,
+    join_heads,
+    layer_norm,
+    linear,
+    rms_normalize,
+    split_heads,
+    take_rows,
+    widened,
+)
 from longloom.common.noise import Noise
 from longloom.reformer import attention, bucket_cache
 from longloom.reformer.attention import chunked, looking_back, unchunked
 from longloom.reformer.bucket_cache import BucketCache
 from longloom.reformer.config import ModelConfig
-from longloom.reformer.hashing import Buckets, hash_vectors, sort_by_bucket, take_rows
+from longloom.reformer.hashing import Buckets, hash_vectors, sort_by_bucket
 from longloom.reformer.reversible import Pair, Real, Stream, Sublayer
 
 # A query followed by its value, so that one gather fetches both.
@@ -78,7 +87,7 @@ class LSHAttention(Sublayer):
 
     def project(self, x: Stream) -> Vectors:
         x = self.norm(x)
-        parts = [attention.split_heads(f(x), self.config.heads) for f in (self.query, self.value)]
+        parts = [split_heads(f(x), self.config.heads) for f in (self.query, self.value)]
         return jnp.concatenate(parts, axis=-1)
 
     def hash(self, vectors: Vectors, real: Real, draws: Draws) -> Buckets:
@@ -256,7 +265,7 @@ class LSHAttention(Sublayer):
         return (weights * partials.output).sum(axis=-2)
 
     def _output(self, heads: Array, draws: Draws) -> Stream:
-        return drop(widened(self.out(attention.join_heads(heads))), draws.output)
+        return drop(widened(self.out(join_heads(heads))), draws.output)
 
 
 def _take(partials: Partial, index: Array) -> Partial:

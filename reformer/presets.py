@@ -3,9 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from longloom.common.base import settings
-from longloom.common.base.errors import require_choice
-from longloom.common.task import one_budget
+from longloom.common.task import from_preset
 from longloom.reformer.config import ReformerConfig
 
 _DEFAULT = {
@@ -101,5 +99,4 @@ PRESETS: dict[str, Mapping[str, Any]] = {
 
 def preset(name: str = "default", changes: Mapping[str, Any] | None = None) -> ReformerConfig:
     """Returns a preset with some settings changed, such as `{"training.steps": 100}`."""
-    require_choice("--preset", name, PRESETS)
-    return settings.override(ReformerConfig(), {**PRESETS[name], **one_budget(changes or {})})
+    return from_preset(ReformerConfig(), PRESETS, name, changes)

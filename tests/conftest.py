@@ -63,9 +63,9 @@ def tool(capsysbinary, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def books():
-    data = os.environ.get("LONGLOOM_TEST_DATA")
-    if not data:
+def data():
+    folder = os.environ.get("LONGLOOM_TEST_DATA")
+    if not folder:
         pytest.skip("LONGLOOM_TEST_DATA does not name the test data")
-    assert Path(data, "books").is_dir(), f"LONGLOOM_TEST_DATA={data} has no books/"
-    return Path(data, "books")
+    assert Path(folder).is_dir(), f"LONGLOOM_TEST_DATA={folder} is no folder"
+    return Path(folder)

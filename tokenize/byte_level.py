@@ -1,4 +1,4 @@
-"""Tokenizers with one id for each byte, after padding (0) and the end token (1)."""
+"""Tokenizers with one id for each byte, after those of the control tokens."""
 
 import numpy as np
 
@@ -6,6 +6,8 @@ from longloom.tokenize.tokenizer import Tokenizer
 
 PLAIN = "bytes"
 GPT2_ORDER = "bytes-gpt2"
+T5_ORDER = "bytes-t5"
+RAW = "bytes-raw"
 
 
 def _gpt2_order() -> list[int]:
@@ -15,13 +17,21 @@ def _gpt2_order() -> list[int]:
     return order[2:] + order[:2]
 
 
-ORDERS = {PLAIN: list(range(256)), GPT2_ORDER: _gpt2_order()}
+# The number of control tokens, and the order of the bytes.
+ORDERS = {
+    PLAIN: (2, list(range(256))),
+    GPT2_ORDER: (2, _gpt2_order()),
+    T5_ORDER: (3, list(range(256))),
+    RAW: (0, list(range(256))),  # NUL serves as padding, start and end.
+}
 
 
 class ByteTokenizer(Tokenizer):
     def __init__(self, kind: str = PLAIN):
-        super().__init__(kind, [b"", b"", *(bytes([byte]) for byte in ORDERS[kind])], end_id=1)
-        self._ids = np.argsort(ORDERS[kind]).astype(np.int32) + 2
+        controls, order = ORDERS[kind]
+        pieces = [b""] * controls + [bytes([byte]) for byte in order]
+        super().__init__(kind, pieces, end_id=min(controls, 1))
+        self._ids = np.argsort(order).astype(np.int32) + controls
 
     def _encode(self, data: bytes) -> np.ndarray:
         return self._ids[np.frombuffer(data, np.uint8)]

@@ -22,6 +22,8 @@ Ids = Sequence[int] | np.ndarray
 class Tokenizer(abc.ABC):
     """Maps bytes to ids and back. Id 0 starts a row and pads it; `end_id` ends a document."""
 
+    has_text = True
+
     def __init__(self, kind: str, pieces: Sequence[bytes], end_id: int, vocabulary: bytes = b""):
         self.kind = kind
         self.end_id = end_id

@@ -2,6 +2,7 @@
 
 import contextlib
 import glob
+import importlib.resources
 import json
 import os
 import shutil
@@ -31,6 +32,11 @@ def find_files(source: PathLike) -> list[Path]:
         files = [file for file in files if not file.is_dir()]
         require(files, f"{source} does not exist, as a file, a folder or a glob.")
     return sorted(files)
+
+
+def packaged(package: str, name: str) -> Path:
+    """Returns a file or folder that ships with a package, in Bazel's runfiles or installed."""
+    return Path(str(importlib.resources.files(package) / name))
 
 
 def cache_folder(name: str) -> Path:

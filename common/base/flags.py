@@ -86,6 +86,14 @@ def run_tool(
         sys.exit(128 + signal.SIGINT)
 
 
+def merge_flag(flags: Flags, name: str, value: Any, spelling: str) -> None:
+    """Gives a flag the value that came under another spelling, unless the two conflict."""
+    if value is not None:
+        ours = getattr(flags, name)
+        require(ours in (None, value), f"{spelling} ({value}) and --{name} ({ours}) conflict.")
+        setattr(flags, name, value)
+
+
 def command(folder: str, tool: str) -> str:
     """Returns how to start a tool, in the way that this one was started."""
     if "BUILD_WORKING_DIRECTORY" in os.environ:

@@ -1,16 +1,15 @@
 """The `evaluate` driver of every language model."""
 
-from collections.abc import Callable
-
 from jax.sharding import Mesh
 
-from longloom.common.base.errors import require
+from longloom.common.base.errors import UserError, require
 from longloom.common.base.files import PathLike
 from longloom.common.base.logs import log
 from longloom.common.hardware import explain_out_of_memory
 from longloom.common.language import scoring
 from longloom.common.language.network import LanguageModel
-from longloom.common.parameters import Blueprint, Parameters
+from longloom.common.parameters import Blueprint
+from longloom.common.task import Evaluator
 from longloom.datasets.corpus import Corpus
 from longloom.datasets.prepare import open_dataset
 
@@ -23,6 +22,8 @@ def evaluate(
     batch_size: int | None = None,
 ) -> dict[str, float]:
     """Returns `tokens`, `bytes`, `loss`, `perplexity` and `bits_per_byte` of all of `data`."""
+    if model.trained_length is None:
+        raise UserError("This model reads whole documents, not windows. Use its own `evaluate`.")
     window = model.trained_length if window is None else window
     require(
         1 <= window <= model.trained_length,
@@ -45,7 +46,7 @@ def evaluate(
 
 def dev_evaluator(
     blueprint: Blueprint, mesh: Mesh, corpus: Corpus, window: int, most_tokens: int
-) -> Callable[[Parameters], dict[str, float]]:
+) -> Evaluator:
     """Returns the evaluation for training: the same windows each time, and not too many."""
     scorer, every = scoring.Scorer(blueprint, mesh), scoring.plan_windows(corpus, window)
     windows = scoring.thin_out(every, most_tokens)
@@ -54,4 +55,4 @@ def dev_evaluator(
             f"Held-out figures cover {len(windows):,} of {len(every):,} windows "
             "(training.eval_tokens). `evaluate` scores them all."
         )
-    return lambda parameters: scoring.summarize(*scorer(parameters, corpus, windows, window))
+    return lambda parameters, _: scoring.summarize(*scorer(parameters, corpus, windows, window))

@@ -55,7 +55,8 @@ def stream(
     numbered = enumerate(prompt for prompt in prompts for _ in range(samples))
     while batch := list(itertools.islice(numbered, batch_size)):
         requests = [_request(model, prompt, max_tokens, number) for number, prompt in batch]
-        if max(len(r.prompt) + r.max_tokens for r in requests) > model.trained_length:
+        longest = max(len(request.prompt) + request.max_tokens for request in requests)
+        if model.trained_length and longest > model.trained_length:
             log.info(f"Sampling goes past the {model.trained_length:,} tokens of a trained row.")
         decoders = [codecs.getincrementaldecoder("utf-8")("replace") for _ in batch]
         held = [""] * len(batch)
@@ -71,6 +72,7 @@ def stream(
 
 def _request(model: LanguageModel, prompt: str, max_tokens: int | None, number: int) -> Request:
     ids = model.tokenizer.encode(prompt)
+    require(len(ids) or model.start_token, "This model has no start token, so it needs a prompt.")
     room = model.position_limit - len(ids)
     wanted = max_tokens or max(1, min(DEFAULT_TOKENS, room))
     require(

@@ -11,6 +11,8 @@ from longloom.tokenize.tokenizer import Tokenizer
 
 
 class Network(Protocol):
+    """Sampling needs `empty_cache` and `decode`, and scoring in windows needs `score`."""
+
     def score(
         self, tokens: Int[Array, "batch time"], real: Bool[Array, "batch time"]
     ) -> Float[Array, "batch time"]:
@@ -24,6 +26,9 @@ class Network(Protocol):
     ) -> tuple[Float[Array, "batch vocab"], Any]:
         """Returns the logits of the next token. At the first position, `previous` is id 0."""
 
+    def prefill(self, previous: Int[Array, "batch time"], cache: Any) -> Any:
+        """Returns the cache after `decode` of each of these tokens, much sooner."""
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class LanguageModel:
@@ -35,7 +40,12 @@ class LanguageModel:
     tokenizer: Tokenizer
     mesh: Mesh
     step: int
-    trained_length: int
+    trained_length: int | None
+    """None if the model carries state along, and so has no longest length."""
     position_limit: int
+    start_token: bool = True
+    """If False, decoding starts with the prompt's first token instead of id 0."""
+    prefill_length: int | None = None
+    """How many tokens of a prompt `Network.prefill` takes at once, if the model has it."""
     caveat: str | None = None
     """What makes this model's loss less than a true code length, if anything does."""

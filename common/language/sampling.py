@@ -65,22 +65,31 @@ class Sampler:
         self._model, self._sampling = model, sampling
         self._parameters = jax.device_put(model.parameters, model.mesh.devices.flat[0])
         self._start = jax.jit(self._empty_cache, static_argnums=(1, 2))
+        self._prefill = hardware.jit(self._read_at_once, model.mesh, donate_argnums=2)
         self._advance = hardware.jit(self._burst, model.mesh, donate_argnums=1)
 
     def stream(self, requests: Sequence[Request]) -> Iterator[list[list[int]]]:
         """Yields each row's new ids, a few at a time, until all have ended or are full."""
         end_id, rows = self._model.tokenizer.end_id, len(requests)
-        begins = np.array([len(request.prompt) for request in requests], np.int32)
+        first = np.array(
+            [0 if self._model.start_token else r.prompt[0] for r in requests], np.int32
+        )
+        prompts = [request.prompt[not self._model.start_token :] for request in requests]
+        begins = np.array([len(prompt) for prompt in prompts], np.int32)
         stops = begins + [request.max_tokens for request in requests]
         length = int(stops.max())
         forced = np.full((length + _BURST, rows), _FREE, np.int32)
-        for row, request in enumerate(requests):
-            forced[: begins[row], row] = request.prompt
+        for row, prompt in enumerate(prompts):
+            forced[: begins[row], row] = prompt
         numbers = np.array([request.number for request in requests], np.int32)
         # Round capacities share a compilation.
         capacity = min(max(512, 1 << (length - 1).bit_length()), self._model.position_limit)
-        carry = np.zeros(rows, np.int32), self._start(self._parameters, rows, capacity)
-        position = 0
+        cache = self._start(self._parameters, rows, capacity)
+        previous, position, stride = np.vstack([first, forced]), 0, self._model.prefill_length
+        while stride and position + stride <= begins.min():
+            cache = self._prefill(self._parameters, previous[position : position + stride].T, cache)
+            position += stride
+        carry = previous[position], cache
         while position < stops.max():
             nth = (position + np.arange(_BURST, dtype=np.int32))[:, None] - begins
             inputs = forced[position : position + _BURST], nth
@@ -96,6 +105,9 @@ class Sampler:
 
     def _empty_cache(self, parameters: Any, rows: int, capacity: int) -> Any:
         return self._model.blueprint.bind(parameters).empty_cache(rows, capacity)
+
+    def _read_at_once(self, parameters: Any, previous: Array, cache: Any) -> Any:
+        return self._model.blueprint.bind(parameters).prefill(previous, cache)
 
     def _burst(self, parameters: Any, carry: Any, inputs: Any, numbers: Array) -> Any:
         network, sampling = self._model.blueprint.bind(parameters), self._sampling

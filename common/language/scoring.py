@@ -11,7 +11,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from longloom.common import hardware
 from longloom.common.hardware import DATA
 from longloom.common.parameters import Blueprint, Parameters
-from longloom.datasets.corpus import Corpus
+from longloom.datasets.corpus import Corpus, count_within
 
 _SHORTEST_ROW = 64
 _TOKENS_PER_DEVICE = 4096
@@ -24,11 +24,11 @@ def plan_windows(corpus: Corpus, window: int) -> np.ndarray:
 
     A window after a document's first scores up to its last three quarters; the rest is context.
     """
-    stops = corpus.stops - np.isin(corpus.stops, corpus.dataset.ends)
+    stops = corpus.text_stops
     starts, stops = corpus.starts[stops > corpus.starts], stops[stops > corpus.starts]
     stride = window - window // 4
     counts = 1 + np.maximum(0, -((window - (stops - starts)) // stride))
-    nth = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+    nth = count_within(counts)
     start, end = np.repeat(starts, counts), np.repeat(stops, counts)
     stop = np.minimum(start + window + nth * stride, end)
     first = np.where(nth == 0, start, start + window + (nth - 1) * stride)

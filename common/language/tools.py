@@ -4,9 +4,11 @@ import json
 import shlex
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 from longloom.common.base.errors import require
 from longloom.common.base.flags import Flag, Flags, command
+from longloom.common.base.text import TextReader
 from longloom.common.hardware import HARDWARE_FLAGS
 from longloom.common.language import generation
 from longloom.common.language.evaluation import evaluate
@@ -14,22 +16,24 @@ from longloom.common.language.network import LanguageModel
 from longloom.common.language.sampling import Sampling
 from longloom.common.loop import Outcome
 
+DATA_FLAG = Flag("data", str, "A file, folder or quoted glob, raw or prepared.", required=True)
 CHECKPOINT_FLAG = Flag("checkpoint", str, "best, last or a step.", "best")
-_LOADING_FLAGS = [
+LOADING_FLAGS = [
     Flag("workdir", str, "The run folder.", required=True),
     CHECKPOINT_FLAG,
     *HARDWARE_FLAGS,
-    Flag("gin_param", list, "A setting to change, such as model.lsh_rounds=8.", []),
+    Flag("gin_param", list, "A setting to change, as NAME=VALUE. May be repeated.", []),
 ]
 EVALUATE_FLAGS = [
-    Flag("data", str, "A file, folder or quoted glob, raw or prepared.", required=True),
-    *_LOADING_FLAGS,
+    DATA_FLAG,
+    *LOADING_FLAGS,
     Flag("sequence_length", int, "The window. Default: the longest trained length."),
     Flag("batch_size", int, "Windows scored at a time."),
 ]
 GENERATE_FLAGS = [
-    *_LOADING_FLAGS,
+    *LOADING_FLAGS,
     Flag("prompt", str, "The text to continue. Default: one prompt a line on standard input."),
+    Flag("prompt_file", str, "A file whose whole text is the prompt."),
     Flag("max_tokens", int, f"The most tokens to add. Default: {generation.DEFAULT_TOKENS}."),
     Flag("temperature", float, "0 is greedy.", 1.0),
     Flag("top_k", int, "Draw from the k likeliest tokens only.", 0),
@@ -51,8 +55,12 @@ def print_samples(model: LanguageModel, flags: Flags) -> None:
     sampling = Sampling(
         temperature=flags.temperature, top_k=flags.top_k, top_p=flags.top_p, seed=flags.seed
     )
-    prompts = _typed_prompts() if flags.prompt is None else [flags.prompt]
-    interactive = flags.prompt is None and sys.stdin.isatty()
+    prompt = flags.prompt
+    if flags.prompt_file is not None:
+        require(prompt is None, "Give --prompt or --prompt_file, not both.")
+        prompt = TextReader().text(Path(flags.prompt_file).expanduser())
+    prompts = _typed_prompts() if prompt is None else [prompt]
+    interactive = prompt is None and sys.stdin.isatty()
     batch_size = min(flags.batch_size, flags.samples) if interactive else flags.batch_size
     pieces = generation.stream(
         model, prompts, flags.max_tokens, sampling, flags.samples, batch_size
@@ -71,9 +79,11 @@ def print_samples(model: LanguageModel, flags: Flags) -> None:
 def print_next_steps(family: str, outcome: Outcome, model: LanguageModel) -> None:
     """Ends a training run with its score, a sample and the command to run next."""
     _write(f"Held-out bits per byte: {outcome.dev['bits_per_byte']:.3f}\n")
-    length = min(generation.DEFAULT_TOKENS, model.trained_length)
-    sampling = Sampling(temperature=0.8)
-    (sample,) = generation.generate(model, [""], max_tokens=length, sampling=sampling)
+    if not model.tokenizer.has_text:
+        return
+    length = min(generation.DEFAULT_TOKENS, model.trained_length or model.position_limit)
+    sampling, prompt = Sampling(temperature=0.8), "" if model.start_token else "\n"
+    (sample,) = generation.generate(model, [prompt], max_tokens=length, sampling=sampling)
     # A young model writes control characters, which would upset a terminal.
     shown = "".join(c if c.isprintable() or c in "\n\t" else "\ufffd" for c in sample)
     arguments = f"--workdir {shlex.quote(str(outcome.workdir))} --prompt 'The '"

@@ -58,7 +58,7 @@ class Regression(Task):
         return Summed(jnp.square(y - x).sum(where=real[..., None]), real.sum()), 0.1 * y[:, -1:]
 
     def evaluator(self, mesh):
-        return lambda _: {"loss": next(self._dev_losses, 9.0)}
+        return lambda *_: {"loss": next(self._dev_losses, 9.0)}
 
     def save_assets(self, folder):
         (folder / "asset").touch()

@@ -65,6 +65,23 @@ def test_adam_is_bias_corrected_and_decays_in_both_ways():
         np.testing.assert_allclose(got[name], expected, atol=1e-5)
 
 
+def test_adafactor_factors_large_matrices_and_scales_by_the_weights():
+    draws = np.random.default_rng(0)
+    weights, *grads = np.float32(draws.normal(size=(4, 128, 130)) * draws.uniform(size=130))
+    config = OptimizerConfig(name="adafactor")
+    optimizer = build_optimizer(config, {"w": ("embed", "mlp")}, 0.1)
+    state, rows, columns, momentum = optimizer.init({"w": weights}), 0, 0, 0
+    for step, grad in enumerate(grads):
+        got, state = optimizer.update({"w": grad}, state, {"w": weights})
+        decay = 1 - (step + 1) ** -0.8
+        rows = decay * rows + (1 - decay) * (grad**2).mean(axis=1)
+        columns = decay * columns + (1 - decay) * (grad**2).mean(axis=0)
+        update = grad / np.sqrt(np.outer(rows, columns) / rows.mean())
+        update *= 0.1 * np.sqrt((weights**2).mean()) / max(1, np.sqrt((update**2).mean()))
+        momentum = 0.9 * momentum + 0.1 * update
+        np.testing.assert_allclose(got["w"], -momentum, atol=1e-6)
+
+
 def test_clipping_scales_the_whole_gradient():
     got = updates([tree(1)], name="sgd", momentum=0.0, clip_norm=2.0)
     assert optax.tree.norm(got) == pytest.approx(0.2)

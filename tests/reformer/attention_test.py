@@ -10,7 +10,8 @@ import pytest
 from longloom.common.noise import Noise
 from longloom.reformer.local import LocalAttention
 from longloom.reformer.lsh import LSHAttention
-from tests.reformer.small import build, largest_difference
+from tests.reformer.small import build
+from tests.support.weights import largest_difference
 
 jax.config.update("jax_enable_x64", True)
 CHUNK, KEY = 4, 4

@@ -23,7 +23,8 @@ def output(process):
     return printed
 
 
-def test_the_book_preset_trains_resumes_evaluates_and_samples(books, tmp_path):
+def test_the_book_preset_trains_resumes_evaluates_and_samples(data, tmp_path):
+    books = data / "books"
     metrics = (run := tmp_path / "run") / "metrics.jsonl"
     flags = [
         "--preset=book",

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from longloom.reformer import reversible
-from tests.reformer.small import build, largest_difference, tokens, training_noise
+from tests.reformer.small import build, tokens, training_noise
+from tests.support.weights import largest_difference
 
 jax.config.update("jax_enable_x64", True)
 DROPOUT = {"dropout": 0.2, "local_dropout": 0.2, "lsh_dropout": 0.2}

@@ -11,6 +11,7 @@ from longloom.common.parameters import Blueprint
 from longloom.reformer.config import ModelConfig
 from longloom.reformer.model import Reformer
 from longloom.reformer.reversible import forward
+from tests.support.weights import with_random_weights
 
 SMALL = ModelConfig(
     vocab_size=20,
@@ -30,18 +31,9 @@ SMALL = ModelConfig(
 
 
 def build(kind=Reformer, dtype="float32", **changes):
-    """Returns a model or a sublayer with random weights, so that no 0 or 1 hides a mistake."""
-    config, draws = dataclasses.replace(SMALL, **changes), np.random.default_rng(0)
-    blueprint = Blueprint(lambda rngs: kind(config, dtype, rngs))
-
-    def weight(name, shape):
-        # Large biases would send every token to one bucket.
-        mean, spread = {"scale": (1, 0.1), "bias": (0, 0.05), "kernel": (0, shape[0] ** -0.5)}.get(
-            name.rpartition(".")[2], (0, 1)
-        )
-        return jnp.asarray(draws.normal(mean, spread, shape), dtype)
-
-    return blueprint.bind({name: weight(name, s.shape) for name, s in blueprint.shapes.items()})
+    """Returns a model or a sublayer."""
+    config = dataclasses.replace(SMALL, **changes)
+    return with_random_weights(Blueprint(lambda rngs: kind(config, dtype, rngs)), dtype)
 
 
 def tokens(length, rows=2, seed=0):
@@ -55,10 +47,6 @@ def training_noise(rows=2):
 @jax.jit
 def logits(model, ids):
     return model.logits(ids, ids > 0, model.draw(Noise.fixed(len(ids))))
-
-
-def largest_difference(a, b):
-    return max(jax.tree.leaves(jax.tree.map(lambda x, y: np.abs(x - np.asarray(y)).max(), a, b)))
 
 
 def with_rotations(model, ids, rotations):

@@ -39,6 +39,8 @@ def test_any_bytes_round_trip_without_control_ids(name, data):
 
 
 def test_byte_orders():
+    assert load_tokenizer("bytes-raw").encode(b"\x00a").tolist() == [0, 97]
+    assert load_tokenizer("bytes-t5").encode(b"\x00a").tolist() == [3, 100]
     assert load_tokenizer("bytes").encode(b"\x00a\xff").tolist() == [2, 99, 257]
     assert load_tokenizer("bytes-gpt2").encode('a\n !"').tolist() == [64, 198, 220, 256, 257]
 

@@ -1,0 +1,25 @@
+"""What the tasks of language models share: their text, and a vocabulary that fits its tokenizer."""
+
+from pathlib import Path
+from typing import Any
+
+from longloom.common.base import settings
+from longloom.common.base.errors import require
+from longloom.common.task import Task
+from longloom.datasets.splits import Splits
+
+
+class LanguageTask(Task):
+    def __init__(self, config: Any, splits: Splits, grow_vocabulary: bool):
+        needed = splits.tokenizer.vocab_size
+        if config.model.vocab_size < needed:
+            require(
+                grow_vocabulary,
+                f"The tokenizer has {needed} ids, so some lie outside the model's vocabulary: "
+                f"model.vocab_size={config.model.vocab_size}.",
+            )
+            config = settings.override(config, {"model.vocab_size": needed})
+        self.config, self.splits, self.fingerprints = config, splits, splits.fingerprints
+
+    def save_assets(self, folder: Path) -> None:
+        self.splits.tokenizer.save(folder / "tokenizer")
