@@ -1,8 +1,23 @@
-load("//tools:python.bzl", "py_library")
+load("//tools:python.bzl", "py_library", "py_test")
 
 py_library(
     name = "support",
     srcs = ["conftest.py"] + glob(["support/*.py"]),
     data = ["//:pyproject.toml"],
     visibility = ["//tests:__subpackages__"],
+)
+
+# It installs the checkout itself, so Bazel cannot tell when to run it again.
+py_test(
+    name = "install_test",
+    timeout = "long",
+    srcs = ["install_test.py"],
+    data = ["//:WORKSPACE"],
+    tags = [
+        "external",
+        "local",
+        "manual",
+        "slow",
+    ],
+    deps = [":support"],
 )

@@ -11,7 +11,10 @@ package_group(
 
 package_group(
     name = "models",
-    packages = ["//reformer"],
+    packages = [
+        "//htrans",
+        "//reformer",
+    ],
 )
 
 # These read the checkout itself, so that they see the files which no target lists too.

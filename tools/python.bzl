@@ -61,7 +61,7 @@ def py_tools(name, tools, **kwargs):
     Args:
       name: The library's name.
       tools: Module names. Anyone may run them.
-      **kwargs: The library's `deps` and `visibility`.
+      **kwargs: The library's `data`, `deps` and `visibility`.
     """
     py_library(name = name, srcs = native.glob(["**/*.py"]), **kwargs)
     for tool in tools:

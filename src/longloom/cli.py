@@ -10,6 +10,7 @@ TOOLS = {
     "tokenize": ("train", "encode", "decode"),
     "datasets": ("documents", "inspect"),
     "reformer": ("train", "evaluate", "generate", "convert"),
+    "htrans": ("train", "evaluate", "generate", "convert"),
     "common": ("devices",),
 }
 _USAGE = "\n".join(

@@ -1,0 +1,81 @@
+"""kNN memory (Wu et al., 2022): a ring of past keys and values for each row and head."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Bool, Int
+
+from longloom.common.layers import take_rows
+from longloom.htrans.attention import Heads, KeysAndValues, attend, hiding
+from longloom.htrans.config import ModelConfig
+
+_MOST_QUERIES = 64  # At a time, which bounds the scores held to this many rows of the ring.
+
+
+class Ring(NamedTuple):
+    pairs: KeysAndValues
+    next_slot: Int[Array, " batch"]
+    filled: Int[Array, " batch"]
+    """Slots from here on hold nothing of this document, whatever numbers they contain."""
+
+
+def empty(config: ModelConfig, batch: int, dtype: DTypeLike | None) -> Ring:
+    shape = (batch, config.heads, config.memory_size, config.head_size)
+    pairs = KeysAndValues(jnp.zeros(shape, dtype), jnp.zeros(shape, dtype))
+    return Ring(pairs, jnp.zeros(batch, jnp.int32), jnp.zeros(batch, jnp.int32))
+
+
+def cleared(ring: Ring, rows: Bool[Array, " batch"]) -> Ring:
+    return Ring(ring.pairs, jnp.where(rows, 0, ring.next_slot), jnp.where(rows, 0, ring.filled))
+
+
+def written(ring: Ring, pairs: KeysAndValues) -> Ring:
+    """Writes over the oldest pairs. Their number divides the ring's size, so they never wrap."""
+    size, count = ring.pairs.keys.shape[2], pairs.keys.shape[2]
+    write = jax.vmap(lambda old, new, slot: jax.lax.dynamic_update_slice_in_dim(old, new, slot, 1))
+    pairs = jax.lax.stop_gradient(pairs)
+    return Ring(
+        jax.tree.map(lambda old, new: write(old, new, ring.next_slot), ring.pairs, pairs),
+        (ring.next_slot + count) % size,
+        jnp.minimum(ring.filled + count, size),
+    )
+
+
+def nearest(config: ModelConfig, ring: Ring, queries: Heads) -> Int[Array, "batch head time k"]:
+    """Returns slots: the k best, or the best of each of k groups, which is much quicker."""
+    k = config.neighbors
+    scores = jnp.einsum("bhtd,bhmd->bhtm", jax.lax.stop_gradient(queries), ring.pairs.keys)
+    filled = jnp.arange(scores.shape[-1]) < ring.filled[:, None, None, None]
+    scores = jnp.where(filled, scores, -jnp.inf)
+    if config.retrieval == "exact":
+        return jax.lax.top_k(scores, k)[1]
+    groups = scores.reshape(*scores.shape[:-1], -1, k)
+    # Two plain reductions, as XLA's argmax does not use the CPU's vector units.
+    is_best = groups == groups.max(axis=-2, keepdims=True)
+    places = jnp.arange(groups.shape[-2], dtype=jnp.float32)[:, None]
+    first = jnp.where(is_best, places, groups.shape[-2] - 1).min(axis=-2)
+    return first.astype(jnp.int32) * k + jnp.arange(k)
+
+
+def recall(config: ModelConfig, ring: Ring, selecting: Heads, weighing: Heads) -> Heads:
+    """Picks neighbours with one form of the queries, and attends to them with the other."""
+
+    @jax.checkpoint  # The neighbours are k times the size of the queries: fetch them again.
+    def weigh(queries: Heads, slots: Array) -> Heads:
+        filled = slots < ring.filled[:, None, None, None]
+        found = KeysAndValues(*(take_rows(x, slots) * filled[..., None] for x in ring.pairs))
+        bias = None if "unmasked_empty" in config.quirks else hiding(filled)[..., None, :]
+        return attend(queries[..., None, :], found, bias)[..., 0, :]
+
+    def one_block(both: tuple[Heads, Heads]) -> Heads:
+        return weigh(both[1], nearest(config, ring, both[0]))
+
+    batch, heads, length, size = selecting.shape
+    block = math.gcd(length, _MOST_QUERIES)
+    both = [
+        jnp.moveaxis(x.reshape(batch, heads, -1, block, size), 2, 0) for x in (selecting, weighing)
+    ]
+    return jnp.moveaxis(jax.lax.map(one_block, tuple(both)), 0, 2).reshape(selecting.shape)

@@ -1,0 +1,185 @@
+"""The decoder: Transformer-XL with a sliding window, kNN memory and block recurrence."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Bool, Float, Int
+
+from longloom.common.blocks import Block
+from longloom.common.layers import table, widened
+from longloom.common.noise import Noise
+from longloom.common.parameters import Blueprint
+from longloom.htrans import memory, positions
+from longloom.htrans.attention import KeysAndValues
+from longloom.htrans.config import ModelConfig
+from longloom.htrans.dense import MLP, dense, rms_norm
+from longloom.htrans.layer import Carried, Layer, Rows, Stream, dropped
+
+Logits = Float[Array, "batch time vocab"]
+
+
+class Context(NamedTuple):
+    """All that one segment hands to the next. Every array's first axis is rows."""
+
+    layers: list[Carried]
+    begun: Bool[Array, " batch"]
+    """False in a row that has read nothing yet."""
+
+
+class Cache(NamedTuple):
+    """The state of decoding, in which all rows are at the same position."""
+
+    position: Int[Array, ""]
+    layers: list[Carried]
+    pending: list[KeysAndValues]
+    offered: list[KeysAndValues | None]
+
+
+class Decoder(nnx.Module):
+    def __init__(self, config: ModelConfig, dtype: DTypeLike, rngs: nnx.Rngs):
+        embed, vocab = ("embed", config.width), ("vocab", config.vocab_size)
+        self.config, self.dtype = config, dtype
+        self.embedding = table(vocab, config.width, rngs, config.embedding_deviation)
+        self.layers = nnx.List([Layer(config, i, dtype, rngs) for i in range(config.layers)])
+        self.norm = rms_norm(config, rngs) if config.final_norm else None
+        hidden = config.final_mlp_width
+        self.mlp = MLP(config, embed, hidden, dtype, rngs) if hidden else None
+        zero = config.zero_outputs
+        self.out = None if config.tied_output else dense(embed, vocab, dtype, rngs, zero=zero)
+
+    def empty_context(self, batch: int) -> Context:
+        return Context([layer.empty(batch) for layer in self.layers], jnp.zeros(batch, bool))
+
+    def __call__(
+        self, inputs: Int[Array, "batch time"], start: Rows, context: Context, noise: Noise
+    ) -> tuple[Logits, Context]:
+        """Reads a segment. `start` marks the rows in which it is a document's first."""
+        config, start = self.config, start | ~context.begun
+        carried = self._begun(jax.lax.stop_gradient(context.layers), start)
+        x = self._embed(inputs, jnp.arange(config.segment))
+
+        def one_stretch(carried: list[Carried], inputs: Any) -> Any:
+            x, number = inputs
+            visible = self._past_visible(~start | (number > 0))
+            fed_back, after = self._fed_back(self._offered(carried)), []
+            for i, (layer, kept) in enumerate(zip(self.layers, carried, strict=True)):
+                x, kept = layer(x, kept, visible, fed_back, noise.fork(1 + i).fork(number))
+                after.append(kept)
+            return after, x
+
+        count = config.segment // config.stretch
+        if count == 1:
+            carried, x = one_stretch(carried, (x, 0))
+        else:
+            stretches = x.reshape(len(x), count, -1, config.width).swapaxes(0, 1), jnp.arange(count)
+            unroll = not config.scans(config.segment)
+            carried, out = jax.lax.scan(one_stretch, carried, stretches, unroll=unroll)
+            x = out.swapaxes(0, 1).reshape(x.shape)
+        return self._logits(x, noise.fork(0)), Context(carried, jnp.ones_like(start))
+
+    def empty_cache(self, batch: int, capacity: int) -> Cache:
+        """Its size does not depend on `capacity`."""
+        carried = self._begun(self.empty_context(batch).layers, jnp.ones(batch, bool))
+        pending = [layer.blank(batch, self.config.stretch) for layer in self.layers]
+        return Cache(jnp.int32(0), carried, pending, self._offered(carried))
+
+    def prefill(self, inputs: Int[Array, "batch segment"], cache: Cache) -> Cache:
+        """Reads a whole segment of a prompt at once. The cache must be at a segment's border."""
+        start = jnp.full(len(inputs), cache.position == 0)
+        _, context = self(inputs, start, Context(cache.layers, ~start), Noise.fixed(len(inputs)))
+        carried = self._begun(context.layers, jnp.zeros_like(start))
+        position = cache.position + self.config.segment
+        return Cache(position, carried, cache.pending, self._offered(carried))
+
+    def decode(
+        self, previous: Int[Array, " batch"], cache: Cache
+    ) -> tuple[Float[Array, "batch vocab"], Cache]:
+        config, position = self.config, cache.position
+        x, place = (
+            self._embed(previous[:, None], position[None] % config.segment),
+            position % config.stretch,
+        )
+        visible = self._past_visible(jnp.full(len(previous), position >= config.window))
+        pending = []
+        for layer, carried, so_far, offered in zip(self.layers, *cache[1:], strict=True):
+            x, so_far = layer.decode(x, place, carried, so_far, visible, offered)
+            pending.append(so_far)
+        cache = jax.lax.cond(
+            (position + 1) % config.window == 0,
+            lambda cache: self._end_window(cache, visible),
+            lambda cache: cache,
+            cache._replace(pending=pending),
+        )
+        logits = self._logits(x, Noise.fixed(len(previous)))[:, 0]
+        return logits, cache._replace(position=position + 1)
+
+    def _end_window(self, cache: Cache, visible: Rows | None) -> Cache:
+        config, done = self.config, cache.position % self.config.stretch + 1
+        window = Block(done - config.window, config.window)
+        carried = [
+            layer.end_window(kept, jax.tree.map(window.read, pending), visible)
+            for layer, kept, pending in zip(self.layers, cache.layers, cache.pending, strict=True)
+        ]
+        carried = self._begun(carried, jnp.zeros(len(cache.pending[0].keys), bool))
+        fresh = self._offered(carried)
+
+        def end_stretch() -> Cache:
+            layers = [
+                kept._replace(ring=kept.ring and memory.written(kept.ring, pending))
+                for kept, pending in zip(carried, cache.pending, strict=True)
+            ]
+            return cache._replace(layers=layers, offered=fresh)
+
+        def go_on() -> Cache:
+            """What is fed back changes only between stretches."""
+            both = zip(self.layers, fresh, cache.offered, strict=True)
+            offered = [new if layer.recurrence else old for layer, new, old in both]
+            return cache._replace(layers=carried, offered=offered)
+
+        return jax.lax.cond(done == config.stretch, end_stretch, go_on)
+
+    def _begun(self, carried: list[Carried], start: Rows) -> list[Carried]:
+        return [layer.begun(kept, start) for layer, kept in zip(self.layers, carried, strict=True)]
+
+    def _past_visible(self, has_past: Rows) -> Rows | None:
+        if not self.config.cache:
+            return jnp.zeros_like(has_past)
+        return None if "unmasked_empty" in self.config.quirks else has_past
+
+    def _offered(self, carried: list[Carried]) -> list[KeysAndValues | None]:
+        """Returns what each layer's tokens read of a state: its own, the fed-back one, or none."""
+        own = [
+            layer.recurrence.offered(kept.state)
+            if layer.recurrence and kept.state is not None
+            else None
+            for layer, kept in zip(self.layers, carried, strict=True)
+        ]
+        return [offered or self._fed_back(own) for offered in own]
+
+    def _fed_back(self, offered: list[KeysAndValues | None]) -> KeysAndValues | None:
+        source = self.config.feedback_layer
+        return None if source is None else offered[source]
+
+    def _embed(self, tokens: Int[Array, "batch time"], places: Int[Array, " time"]) -> Stream:
+        config, x = self.config, self.embedding[...][tokens]
+        if config.absolute_positions:
+            x += positions.sinusoids(config.segment, config.width)[places]
+        return x
+
+    def _logits(self, x: Stream, noise: Noise) -> Logits:
+        config = self.config
+        x = dropped(self.norm(x) if self.norm else x, config.final_dropout, noise)
+        x = self.mlp(x) if self.mlp else x
+        if self.out:
+            return widened(self.out(x))
+        rows, table = x.reshape(-1, config.width), self.embedding[...]
+        logits = widened(rows.astype(self.dtype) @ table.astype(self.dtype).T)
+        size = config.vocab_size if "vocab_scale" in config.quirks else config.width
+        return logits.reshape(*x.shape[:-1], -1) * size**-0.5
+
+
+def blueprint(config: ModelConfig, dtype: DTypeLike = jnp.float32) -> Blueprint[Decoder]:
+    return Blueprint(lambda rngs: Decoder(config, dtype, rngs))

@@ -1,0 +1,82 @@
+"""Named starting points for a run. Each lists what it changes in the defaults of the config."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from longloom.common.task import from_preset
+from longloom.htrans.config import HtransConfig
+
+_SMALL = {
+    "model.width": 128,
+    "model.ff_width": 512,
+    "model.layers": 4,
+    "model.heads": 4,
+    "model.head_size": 32,
+    "model.activation": "squared_relu",
+    "model.tied_output": False,
+    "model.zero_outputs": True,
+    "model.attention_scale": 6.0,
+    "model.unrolled_windows": 0,
+    "model.quirks": ("no_self",),
+    "training.steps": None,
+    "training.minutes": 2.5,
+    "optimizer.name": "muon",
+    "optimizer.weight_decay": 0.05,
+    "optimizer.clip_norm": 1.0,
+    "schedule.learning_rate": 0.02,
+    "schedule.warmup_steps": 20,
+}
+
+# It sees only a few hundred tokens back, so it can read books in shuffled pieces, and learns more.
+_DEFAULT = {
+    **_SMALL,
+    "model.segment": 256,
+    "model.window": 64,
+    "data.piece_tokens": 2048,
+    "training.batch_size": 16,
+}
+
+_XL = {**_SMALL, "model.segment": 512, "model.window": 128, "training.batch_size": 8}
+
+_MEMORIZING = {
+    **_XL,
+    "model.memory_layers": (-2,),
+    "model.memory_size": 4096,
+    "model.neighbors": 16,
+}
+
+_RECURRENT = {**_XL, "model.recurrent_layers": (-2,), "model.states": 64}
+
+_TINY = {
+    **_SMALL,
+    "model.width": 32,
+    "model.ff_width": 64,
+    "model.layers": 2,
+    "model.heads": 2,
+    "model.head_size": 16,
+    "model.segment": 128,
+    "model.window": 32,
+    "model.memory_size": 1024,
+    "model.neighbors": 8,
+    "model.states": 16,
+    "training.steps": 20,
+    "training.minutes": None,
+    "training.batch_size": 4,
+    "training.eval_tokens": 16_384,
+    "optimizer.name": "adamw",
+    "schedule.learning_rate": 0.01,
+    "schedule.warmup_steps": 2,
+}
+
+PRESETS: dict[str, Mapping[str, Any]] = {
+    "tiny": _TINY,
+    "default": _DEFAULT,
+    "xl": _XL,
+    "memorizing": _MEMORIZING,
+    "recurrent": _RECURRENT,
+}
+
+
+def preset(name: str = "default", changes: Mapping[str, Any] | None = None) -> HtransConfig:
+    """Returns a preset with some settings changed, such as `{"training.steps": 100}`."""
+    return from_preset(HtransConfig(), PRESETS, name, changes)

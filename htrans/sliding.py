@@ -1,0 +1,133 @@
+"""Attention over a sliding window, in blocks of queries that share a run of keys.
+
+The blocks run all at once, or in a loop with a backward pass of its own. That keeps each block's
+scores in the CPU's cache, and adds the gradients of overlapping keys in place.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from longloom.common.blocks import Block
+from longloom.common.layers import drop, widened
+from longloom.htrans import positions
+from longloom.htrans.attention import HIDDEN, Heads, KeysAndValues, attend, hiding, mix, weigh
+from longloom.htrans.config import ModelConfig
+
+_MOST_QUERIES = 128
+_MOST_SCORES, _MOST_LOOPS = 200_000, 4
+
+
+class _Band(NamedTuple):
+    """What all blocks share. Its keys start a window before its queries."""
+
+    bias: Float[Array, "head queries keys"]
+    past_visible: Bool[Array, " batch"] | None
+    dropout: Float[Array, "head queries keys"] | None
+
+    def bias_at(self, start: Array) -> Array:
+        if self.past_visible is None:
+            return self.bias
+        queries, keys = self.bias.shape[1:]
+        visible = self.past_visible[:, None] | (start + jnp.arange(keys) >= keys - queries)
+        return self.bias + hiding(visible)[:, None, None]
+
+    def starts(self, queries: Heads) -> Array:
+        return jnp.arange(0, queries.shape[2], self.bias.shape[1])
+
+    def blocks(self, start: Array) -> tuple[Block, Block]:
+        return Block(start, self.bias.shape[1]), Block(start, self.bias.shape[2])
+
+
+def query_block(config: ModelConfig) -> int:
+    """How many queries share their keys. Fewer waste less on the masked corners of the band."""
+    return math.gcd(config.window, _MOST_QUERIES, max(32, config.window // 4))
+
+
+def sliding_attention(
+    config: ModelConfig,
+    queries: Heads,
+    seen: KeysAndValues,
+    by_distance: Float[Array, "head distance"],
+    past_visible: Bool[Array, " batch"] | None,
+    dropout: Float[Array, "head queries keys"] | None,
+) -> Heads:
+    """`seen` starts a window before `queries`, with a past that may be hidden."""
+    bias = positions.toeplitz(by_distance, query_block(config), HIDDEN)
+    run = _in_loops if config.scans(queries.shape[2]) else _at_once
+    return run(queries, seen, _Band(bias, past_visible, dropout))
+
+
+def _at_once(queries: Heads, seen: KeysAndValues, band: _Band) -> Heads:
+    block, keys = band.bias.shape[1:]
+    count = queries.shape[2] // block
+
+    def in_blocks(x: Heads) -> Float[Array, "batch head n block d"]:
+        return x.reshape(*x.shape[:2], -1, block, x.shape[-1])
+
+    def in_runs(x: Heads) -> Float[Array, "batch head n keys d"]:
+        return jnp.concatenate([in_blocks(x)[:, :, i : i + count] for i in range(keys // block)], 3)
+
+    def one_block(queries: Heads, seen: KeysAndValues, start: Array) -> Heads:
+        return attend(queries, seen, band.bias_at(start), band.dropout)
+
+    inputs = in_blocks(queries), jax.tree.map(in_runs, seen), band.starts(queries)
+    return jax.vmap(one_block, (2, 2, 0), 2)(*inputs).reshape(queries.shape)
+
+
+def _in_loops(queries: Heads, seen: KeysAndValues, band: _Band) -> Heads:
+    """Gives a few groups of heads a loop each, if the scores of all would overflow the cache."""
+    rows, heads = queries.shape[:2]
+    counts = [n for n in range(1, _MOST_LOOPS + 1) if heads % n == 0]
+    count = next((n for n in counts if rows * band.bias.size <= n * _MOST_SCORES), counts[-1])
+
+    def one_group(part: slice) -> Heads:
+        bias, dropout = jax.tree.map(lambda x: x[part], (band.bias, band.dropout))
+        inputs = jax.tree.map(lambda x: x[:, part], (queries, seen))
+        return _looped(*inputs, _Band(bias, band.past_visible, dropout))
+
+    size = heads // count
+    return jnp.concatenate([one_group(slice(i, i + size)) for i in range(0, heads, size)], axis=1)
+
+
+def _forward(queries: Heads, seen: KeysAndValues, band: _Band) -> tuple[Heads, Any]:
+    def one_block(out: Heads, start: Array) -> tuple[Heads, Any]:
+        own, run = band.blocks(start)
+        weights, mass = weigh(own.read(queries), run.read(seen.keys), band.bias_at(start))
+        mixed = mix(drop(weights, band.dropout), mass, run.read(seen.values))
+        return own.write(out, mixed), (weights, mass)
+
+    out, softmaxes = jax.lax.scan(one_block, jnp.zeros_like(queries), band.starts(queries))
+    return out, (queries, seen, band, out, softmaxes)
+
+
+def _backward(saved: Any, dout: Heads) -> Any:
+    queries, seen, band, out, softmaxes = saved
+    dtype, values = queries.dtype, seen.values.mT
+
+    # Sums for keys and values are kept transposed, so that the larger weights need not be.
+    def one_block(grads: Any, inputs: Any) -> Any:
+        (dqueries, dkeys, dvalues, dbias), (start, (weights, mass)) = grads, inputs
+        own, run = band.blocks(start)
+        across = run._replace(axis=-1)
+        dmixed = (own.read(dout) / mass).astype(dtype)
+        dweights = drop(widened(dmixed @ across.read(values)), band.dropout)
+        dscores = weights * (dweights - (widened(dmixed) * own.read(out)).sum(-1, keepdims=True))
+        return (
+            own.write(dqueries, dscores.astype(dtype) @ run.read(seen.keys)),
+            across.add(dkeys, own.read(queries).mT @ dscores.astype(dtype)),
+            across.add(dvalues, dmixed.mT @ drop(weights, band.dropout).astype(dtype)),
+            dbias + dscores.sum(axis=0),
+        ), None
+
+    zeros = tuple(map(jnp.zeros_like, (queries, seen.keys.mT, values, band.bias)))
+    grads, _ = jax.lax.scan(one_block, zeros, (band.starts(queries), softmaxes))
+    dqueries, dkeys, dvalues, dbias = grads
+    return dqueries, KeysAndValues(dkeys.mT, dvalues.mT), _Band(dbias, None, None)
+
+
+_looped = jax.custom_vjp(lambda *inputs: _forward(*inputs)[0])
+_looped.defvjp(_forward, _backward)

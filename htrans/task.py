@@ -1,0 +1,135 @@
+"""htrans's part in the training loop: its lanes, its loss and context, and its summaries."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import grain
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from longloom.common.base.errors import require
+from longloom.common.base.logs import log
+from longloom.common.language.generation import generate
+from longloom.common.language.network import LanguageModel
+from longloom.common.language.sampling import Sampling
+from longloom.common.language.scoring import summarize
+from longloom.common.language.task import LanguageTask
+from longloom.common.noise import Noise
+from longloom.common.parameters import Parameters
+from longloom.common.task import Evaluator, Phase, Summed
+from longloom.datasets.lanes import Lanes, Segments
+from longloom.datasets.splits import Splits
+from longloom.htrans.config import FAMILY, HtransConfig
+from longloom.htrans.load import reading_habits
+from longloom.htrans.model import Context, blueprint
+from longloom.htrans.scoring import Scorer, labelling, token_losses
+
+_SHOWN_TOKENS = 256
+
+
+class HtransTask(LanguageTask):
+    family = FAMILY
+    config: HtransConfig
+    free_settings = ("model.unrolled_windows", "data.sample_every", "data.input_every")
+    memory_advice = (
+        "Lower --sequence_length, --batch_size or model.memory_size, or raise --accumulate."
+    )
+
+    def __init__(self, config: HtransConfig, splits: Splits, dtype: str, grow_vocabulary: bool):
+        super().__init__(config, splits, grow_vocabulary)
+        model, data, training = self.config.model, config.data, config.training
+        self.blueprint = blueprint(model, dtype)
+        corpus = splits.train.cut(data.piece_tokens) if data.piece_tokens else splits.train
+        labels = labelling(model, data.markers(data.train_split), training=True)
+        self._lanes = Lanes(corpus, labels, training.batch_size, training.seed)
+        self.phases = [Phase(0.0, model.segment, grain.MapDataset.source(self._lanes))]
+        if (used := self._lanes.lengths.sum() / self._lanes.segments.sum() / model.segment) < 0.5:
+            log.warning(f"Short documents leave {1 - used:.0%} padding. Lower --sequence_length.")
+
+    def initial_carried(self) -> Context:
+        model = self.blueprint.bind(self.blueprint.shapes)
+        return model.empty_context(self.config.training.batch_size)
+
+    def loss(
+        self, parameters: Parameters, carried: Context, batch: Segments, noise: Noise
+    ) -> tuple[Summed, Context]:
+        losses, hits, carried = token_losses(self.blueprint.bind(parameters), carried, batch, noise)
+        more = {
+            "hits": hits.sum(where=batch.scored),
+            "bytes": batch.text_bytes.sum(),
+            "epochs": batch.epoch.sum(),
+        }
+        return Summed(losses.sum(where=batch.scored), batch.scored.sum(), more), carried
+
+    def figures(self, loss: float, tokens: int, more: Mapping[str, float]) -> dict[str, float]:
+        epoch = more["epochs"] / self.config.training.batch_size
+        return _summary(loss * tokens, tokens, more["bytes"], more["hits"]) | {"epoch": epoch}
+
+    def evaluator(self, mesh: Mesh) -> Evaluator:
+        model, data, training = self.config.model, self.config.data, self.config.training
+        scorer, dev = Scorer(self.blueprint, mesh), self.splits.dev
+        rows = min(training.batch_size, len(dev.starts))
+        labels = labelling(model, data.markers(data.test_split))
+        lanes = Lanes(dev, labels, rows + -rows % mesh.size, seed=None)
+        steps, last_step = math.ceil(training.eval_tokens / rows / model.segment), 0
+        if any(lanes.plan.at(steps)):
+            log.info(
+                f"Held-out figures cover the first {steps:,} segments of {rows} lane(s) "
+                "(training.eval_tokens). `evaluate` scores all."
+            )
+
+        def evaluate(parameters: Parameters, step: int) -> dict[str, Any]:
+            nonlocal last_step
+            sums = np.zeros(4)
+            for batch, losses, hits in scorer(parameters, lanes, steps):
+                scored = batch.scored
+                sums += (
+                    losses[scored].sum(),
+                    scored.sum(),
+                    batch.text_bytes.sum(),
+                    hits[scored].sum(),
+                )
+            require(sums[1], "No held-out token is scored. Give a --dev with more text.")
+            texts = self._texts(parameters, mesh, last_step, step)
+            last_step = step
+            return _summary(*sums.tolist()) | texts
+
+        return evaluate
+
+    def _texts(self, parameters: Parameters, mesh: Mesh, since: int, step: int) -> dict[str, str]:
+        """Returns held-out input and a sample, if their periods have come round."""
+
+        def is_due(period: int | None) -> bool:
+            return period is None or (period > 0 and step // period > since // period)
+
+        data, tokenizer = self.config.data, self.splits.tokenizer
+        if not tokenizer.has_text:
+            return {}
+        corpus, texts = self.splits.dev, {}
+        offset = int(np.random.default_rng(step).integers(corpus.size))
+        shown = tokenizer.decode(corpus.read(offset, _SHOWN_TOKENS)).decode(errors="replace")
+        if is_due(data.input_every):
+            texts["input"] = shown
+        if is_due(data.sample_every):
+            model = LanguageModel(
+                blueprint=self.blueprint,
+                parameters=jax.device_get(parameters),
+                tokenizer=tokenizer,
+                mesh=mesh,
+                step=step,
+                **reading_habits(self.config.model),
+            )
+            prompt, sampling = shown[:1] or "\n", Sampling(temperature=data.sample_temperature)
+            texts["gen_text"] = prompt + generate(model, [prompt], sampling=sampling)[0]
+        return texts
+
+
+def _summary(nats: float, tokens: float, text_bytes: float, hits: float) -> dict[str, float]:
+    counted = max(int(tokens), 1)
+    return summarize(nats, counted, int(text_bytes)) | {
+        "tokens": int(tokens),
+        "bits_per_token": nats / counted / math.log(2),
+        "accuracy": hits / counted,
+    }

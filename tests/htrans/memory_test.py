@@ -1,0 +1,68 @@
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+
+from longloom.common.noise import Noise
+from longloom.htrans import memory
+from longloom.htrans.attention import KeysAndValues
+from tests.htrans.small import SMALL, WINDOW, build
+
+
+def unit(seed, length):
+    x = np.float32(np.random.default_rng(seed).normal(size=(2, 2, length, 6)))
+    return x / np.linalg.norm(x, axis=-1, keepdims=True)
+
+
+def ring_after(count):
+    keys, values, ring = unit(0, count), unit(1, count), memory.empty(SMALL, 2, np.float32)
+    for i in range(0, count, WINDOW):
+        part = KeysAndValues(keys[:, :, i : i + WINDOW], values[:, :, i : i + WINDOW])
+        ring = memory.written(ring, part)
+    return ring, keys, values
+
+
+def test_the_ring_holds_exactly_the_latest_pairs():
+    ring, keys, values = ring_after(40)
+    assert ring.filled.tolist() == [16, 16]
+    for held, written in zip(ring.pairs, (keys, values), strict=True):
+        np.testing.assert_array_equal(np.roll(held, -8, axis=2), written[:, :, -16:])
+
+
+@pytest.mark.parametrize("retrieval", ["exact", "grouped"])
+@pytest.mark.parametrize("filled", [8, 16])
+def test_retrieval_equals_brute_force_and_finds_a_planted_key(retrieval, filled):
+    config, ring = dataclasses.replace(SMALL, retrieval=retrieval), ring_after(16)[0]
+    ring = ring._replace(filled=np.int32([filled] * 2))  # The other slots hold stale pairs.
+    keys = np.asarray(ring.pairs.keys)[:, :, :filled]
+    queries = np.concatenate([keys[:, :, 5:6], unit(2, 9)], axis=2)
+    slots = np.asarray(memory.nearest(config, ring, queries))
+    for index in np.ndindex(queries.shape[:3]):
+        scores = keys[index[:2]] @ queries[index]
+        grouped = [group + 4 * scores[group::4].argmax() for group in range(4)]
+        assert set(slots[index]) == set(
+            np.argsort(scores)[-4:] if retrieval == "exact" else grouped
+        )
+    assert (slots[:, :, 0] == 5).any(axis=-1).all()
+
+
+@pytest.mark.parametrize("retrieval", ["exact", "grouped"])
+def test_with_every_slot_a_neighbour_it_is_dense_attention(retrieval):
+    config = dataclasses.replace(SMALL, retrieval=retrieval, neighbors=16)
+    (ring, keys, values), queries = ring_after(16), 3 * unit(2, 8)
+    expected = jax.nn.softmax(queries @ keys.mT) @ values
+    np.testing.assert_allclose(memory.recall(config, ring, queries, queries), expected, atol=1e-6)
+
+
+def test_an_empty_memory_halves_the_local_output_at_first():
+    layer = build(memory_layers=(0,)).layers[0]
+    layer.memory_gate[...] *= 0
+    layer.mlp.down.kernel[...] *= 0
+    x, empty = unit(0, WINDOW)[:, 0].repeat(2, axis=-1)[..., :8], layer.empty(2)
+    halved, local = (
+        layer(x, carried, None, None, Noise.fixed(2))[0] - x
+        for carried in (empty, empty._replace(ring=None))
+    )
+    np.testing.assert_allclose(halved, local / 2, atol=1e-6)
+    assert np.abs(local).max() > 0.01
