@@ -12,3 +12,22 @@ py_binary(
     tags = ["manual"],
     deps = ["//reformer"],
 )
+
+py_binary(
+    name = "htrans",
+    srcs = [
+        "htrans.py",
+        "side_by_side.py",
+    ],
+    data = ["peers/htrans_plain_jax.py"],
+    deps = ["//htrans"],
+)
+
+py_binary(
+    name = "htrans_presets",
+    srcs = [
+        "htrans_presets.py",
+        "side_by_side.py",
+    ],
+    deps = ["//htrans"],
+)

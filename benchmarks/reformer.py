@@ -10,7 +10,7 @@ import os
 import sys
 from pathlib import Path
 
-from longloom.benchmarks.side_by_side import Contestant, compare
+from longloom.benchmarks.side_by_side import Contestant, compare, peer, trainer
 from longloom.common.base.errors import require
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.reformer.presets import preset
@@ -24,30 +24,8 @@ _PEERS = Path(__file__).parent / "peers"
 
 
 def ours(mode: str, length: int, steps: int) -> Contestant:
-    def command(folder: Path) -> list[str | Path]:
-        data = os.environ.get("LONGLOOM_TEST_DATA")
-        return [
-            *(sys.executable, "-P", "-m", "longloom.reformer.train", "--preset=book"),
-            *([f"--train={data}/books/train"] if data else []),
-            f"--workdir={folder / 'run'}",
-            f"--sequence_length={length}",
-            f"--steps={steps + 1}",
-            f"--eval_every={steps + 1}",
-            f"--gin_param=model.lsh_mode='{mode}'",
-        ]
-
-    def read_seconds(folder: Path, _: str) -> list[float]:
-        rows = map(json.loads, (folder / "run" / "metrics.jsonl").read_text().splitlines())
-        return [r["tokens"] / r["tokens_per_second"] for r in rows if r["split"] == "train"][1:]
-
-    return Contestant(f"Longloom, {mode} LSH", command, read_seconds)
-
-
-def peer(name: str, command: list[str | Path], steps: int) -> Contestant:
-    def read_seconds(_: Path, output: str) -> list[float]:
-        return json.loads(output.splitlines()[-1])[-steps:]
-
-    return Contestant(name, lambda _: command, read_seconds, is_peer=True)
+    flags = ["--preset=book", f"--sequence_length={length}", f"--gin_param=model.lsh_mode='{mode}'"]
+    return trainer(f"Longloom, {mode} LSH", "reformer", flags, steps)
 
 
 def workload(length: int) -> str:

@@ -1,6 +1,7 @@
 """Runs contestants in turn, each in a process of its own, and compares their speed and memory."""
 
 import dataclasses
+import json
 import os
 import statistics
 import subprocess
@@ -36,17 +37,51 @@ class Contestant:
             seconds = self.read_seconds(folder, (folder / "out").read_text())
         peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
         self.seconds, self.peak_bytes = self.seconds + seconds, max(self.peak_bytes, peak)
-        log.info(f"{self.name}: {', '.join(f'{s:.2f}' for s in seconds)} s, {peak / 2**30:.2f} GiB")
+        log.info(f"{self.name}: {statistics.median(seconds):.2f} s a step, {peak / 2**30:.2f} GiB")
 
 
-def compare(contestants: Sequence[Contestant], tokens: int, rounds: int) -> str:
-    """Returns a table of median rates, their spread, and ratios to the fastest peer."""
-    for _ in range(rounds):
-        for contestant in contestants:
-            contestant.run()
+def trainer(name: str, family: str, flags: Sequence[str], steps: int) -> Contestant:
+    """Our side: the real trainer, timed by its own metrics. The first step is a warm-up."""
+
+    def command(folder: Path) -> list[str | Path]:
+        program = [sys.executable, "-P", "-m", f"longloom.{family}.train"]
+        budget = [f"--steps={steps + 1}", f"--eval_every={steps + 1}"]
+        return [*program, *books(), *flags, *budget, f"--workdir={folder / 'run'}"]
+
+    return Contestant(name, command, lambda folder, _: step_seconds(folder / "run")[1:])
+
+
+def peer(name: str, command: Sequence[str | Path], steps: int) -> Contestant:
+    """A program that prints its steps' seconds as JSON, of which the last `steps` count."""
+
+    def read_seconds(_: Path, output: str) -> list[float]:
+        return json.loads(output.splitlines()[-1])[-steps:]
+
+    return Contestant(name, lambda _: command, read_seconds, is_peer=True)
+
+
+def books() -> list[str]:
+    data = os.environ.get("LONGLOOM_TEST_DATA")
+    return [f"--train={data}/books/train"] if data else []
+
+
+def step_seconds(run: Path) -> list[float]:
+    rows = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+    return [row["tokens"] / row["tokens_per_second"] for row in rows if row["split"] == "train"]
+
+
+def compare(
+    contestants: Sequence[Contestant], tokens: int, rounds: int, extras: Sequence[Contestant] = ()
+) -> str:
+    """Returns a table of median rates, their spread, and ratios to the fastest peer.
+
+    The contestants run once in each round, and the extras once afterwards.
+    """
+    for contestant in [*contestants] * rounds + [*extras]:
+        contestant.run()
     best_peer = min(statistics.median(c.seconds) for c in contestants if c.is_peer)
     lines = [f"{'':34}{'tokens/s':>9}{'slowest':>9}{'fastest':>9}{'ratio':>7}{'peak GiB':>10}"]
-    for c in contestants:
+    for c in [*contestants, *extras]:
         median = statistics.median(c.seconds)
         rates = "".join(f"{tokens / s:9,.0f}" for s in (median, max(c.seconds), min(c.seconds)))
         lines.append(f"{c.name:34}{rates}{best_peer / median:7.2f}{c.peak_bytes / 2**30:10.2f}")
