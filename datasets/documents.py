@@ -25,13 +25,19 @@ from longloom.common.base.text import BLOCK_BYTES
 from longloom.datasets import arrays
 from longloom.datasets.shards import MANIFEST, SHARD_TOKENS, Encoded, Shards, write_shards
 from longloom.tokenize.byte_level import GPT2_ORDER
-from longloom.tokenize.load import TOKENIZER_FLAG, load_tokenizer
+from longloom.tokenize.load import (
+    READ_TAGS_FLAG,
+    TOKENIZER_FLAGS,
+    load_tokenizer,
+    tokenizer_from_flags,
+)
 from longloom.tokenize.tokenizer import Tokenizer
 
 FLAGS = [
     *INPUT_FLAGS,
     Flag("output", str, "The folder to write. It must be new or empty.", required=True),
-    TOKENIZER_FLAG,
+    *TOKENIZER_FLAGS,
+    READ_TAGS_FLAG,
     Flag("split", str, "What makes a document in a text file: `file` or `line`.", "file"),
     Flag("workers", int, "Threads that tokenize. Default: one for each core."),
 ]
@@ -112,7 +118,7 @@ def main(flags: Flags) -> None:
     write_documents(
         flags.input,
         flags.output,
-        tokenizer=load_tokenizer(flags.tokenizer) if flags.tokenizer else None,
+        tokenizer=tokenizer_from_flags(flags),
         reading=Reading.from_flags(flags),
         workers=flags.workers,
     )

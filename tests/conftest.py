@@ -17,6 +17,11 @@ import pytest
 _cache = tempfile.mkdtemp(dir=os.environ.get("TEST_TMPDIR"))
 atexit.register(shutil.rmtree, _cache, ignore_errors=True)
 os.environ |= {"LONGLOOM_CACHE": _cache, "JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "2"}
+# Only the targets tagged `hub` may reach the Hub.
+if os.environ.pop("LONGLOOM_TEST_HUB", None):
+    os.environ["HF_HOME"] = _cache
+else:
+    os.environ["HF_HUB_OFFLINE"] = "1"
 # Tests spend their time compiling, not computing.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 

@@ -8,19 +8,14 @@ PLAIN = "bytes"
 GPT2_ORDER = "bytes-gpt2"
 T5_ORDER = "bytes-t5"
 RAW = "bytes-raw"
-
-
-def _gpt2_order() -> list[int]:
-    """The original trainer's order: GPT-2's, with its first two bytes moved to the end."""
-    printable = [*range(33, 127), *range(161, 173), *range(174, 256)]
-    order = printable + sorted(set(range(256)) - set(printable))
-    return order[2:] + order[:2]
-
+PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+UNPRINTABLE = sorted(set(range(256)) - set(PRINTABLE))
 
 # The number of control tokens, and the order of the bytes.
 ORDERS = {
     PLAIN: (2, list(range(256))),
-    GPT2_ORDER: (2, _gpt2_order()),
+    # The original trainer's order: GPT-2's, with its first two bytes moved to the end.
+    GPT2_ORDER: (2, PRINTABLE[2:] + UNPRINTABLE + PRINTABLE[:2]),
     T5_ORDER: (3, list(range(256))),
     RAW: (0, list(range(256))),  # NUL serves as padding, start and end.
 }

@@ -9,29 +9,34 @@ import sys
 from longloom.common.base.errors import UserError, require
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.base.text import json_records
-from longloom.tokenize.load import TOKENIZER_FLAG, load_tokenizer
+from longloom.tokenize.load import TOKENIZER_FLAGS, load_tokenizer
+from longloom.tokenize.tokenizer import Tokenizer
 
 FLAGS = [
-    TOKENIZER_FLAG,
+    *TOKENIZER_FLAGS,
     Flag("jsonl", bool, "Read a JSON object a line, and replace its `ids` with `text`.", False),
 ]
 
 
 def main(flags: Flags) -> None:
-    tokenizer = load_tokenizer(flags.tokenizer)
+    tokenizer = load_tokenizer(flags.tokenizer, emoji=flags.emoji, clean=flags.clean)
     if flags.jsonl:
         for place, record in json_records(sys.stdin.buffer, "standard input", "ids", list):
             ids = record.pop("ids")
             require(all(type(i) is int for i in ids), f"{place}: ids must be whole numbers.")
             tokenizer.check(ids, place)
-            record["text"] = tokenizer.decode(ids).decode(errors="surrogateescape")
+            record["text"] = _decode(tokenizer, ids).decode(errors="surrogateescape")
             print(json.dumps(record))
         return
     for number, line in enumerate(sys.stdin.buffer, start=1):
         place = f"standard input, line {number}"
         ids = [_parse(word, place) for word in line.split()]
         tokenizer.check(ids, place)
-        sys.stdout.buffer.write(tokenizer.decode(ids))
+        sys.stdout.buffer.write(_decode(tokenizer, ids))
+
+
+def _decode(tokenizer: Tokenizer, ids: list[int]) -> bytes:
+    return tokenizer.decode(ids) if tokenizer.takes_any_bytes else tokenizer.to_text(ids).encode()
 
 
 def _parse(word: bytes, place: str) -> int:

@@ -8,16 +8,19 @@ import sys
 
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.base.text import BLOCK_BYTES, json_records, to_bytes
-from longloom.tokenize.load import TOKENIZER_FLAG, load_tokenizer
+from longloom.tokenize.load import TOKENIZER_FLAGS, load_tokenizer
 
 FLAGS = [
-    TOKENIZER_FLAG,
+    *TOKENIZER_FLAGS,
+    Flag("read_tags", bool, "Take typed tags as control tokens, unless --noread_tags.", True),
     Flag("jsonl", bool, "Read a JSON object a line, and replace its `text` with `ids`.", False),
 ]
 
 
 def main(flags: Flags) -> None:
-    tokenizer = load_tokenizer(flags.tokenizer)
+    tokenizer = load_tokenizer(
+        flags.tokenizer, emoji=flags.emoji, clean=flags.clean, read_tags=flags.read_tags
+    )
     if flags.jsonl:
         for place, record in json_records(sys.stdin.buffer, "standard input", "text", str):
             record["ids"] = tokenizer.encode(to_bytes(record.pop("text"), place)).tolist()

@@ -1,39 +1,68 @@
 """Finds the tokenizer that a `--tokenizer` value names."""
 
 from pathlib import Path
+from typing import NamedTuple
 
-from longloom.common.base.errors import require, require_choice
+from longloom.common.base import hub
+from longloom.common.base.errors import UserError, require, require_choice
 from longloom.common.base.files import PathLike
-from longloom.common.base.flags import Flag
-from longloom.tokenize import byte_level, plain_ids, sentence_piece
+from longloom.common.base.flags import Flag, Flags
+from longloom.common.base.logs import log
+from longloom.common.base.text import TextReader
+from longloom.tokenize import byte_level, hugging_face, japanese, plain_ids, sentence_piece
+from longloom.tokenize.japanese_text import Emoji
 from longloom.tokenize.tokenizer import DESCRIPTION_FILE, FORMAT, VOCABULARY_FILE, Tokenizer
 
-_CHOICES = f"{', '.join(byte_level.ORDERS)}, a SentencePiece model, or a run or dataset folder"
+_CHOICES = (
+    f"{', '.join(byte_level.ORDERS)}, a vocabulary file (SentencePiece, Japanese BPE, SWE or "
+    "tokenizer.json), a run, dataset or model folder, or a Hub name"
+)
 TOKENIZER_FLAG = Flag("tokenizer", str, f"The tokenizer: {_CHOICES}. Default: bytes.")
+EMOJI_FLAG = Flag("emoji", str, "A Japanese vocabulary's emoji.json. Default: the one beside it.")
+TOKENIZER_FLAGS = [
+    TOKENIZER_FLAG,
+    EMOJI_FLAG,
+    Flag("clean", bool, "Japanese: turn addresses, dates and prices into tags.", False),
+]
+READ_TAGS_FLAG = Flag("read_tags", bool, "Take typed tags and NUL as control tokens.", False)
+_WITH_VOCABULARY = (sentence_piece.KIND, hugging_face.KIND, japanese.BPE, japanese.SWE)
 
 
-def load_tokenizer(name: PathLike | None = None) -> Tokenizer:
-    """Loads a byte tokenizer by name, a SentencePiece file, or that of a run or dataset."""
-    if name is None:
-        return byte_level.ByteTokenizer()
-    if isinstance(name, str) and name in byte_level.ORDERS:
-        return byte_level.ByteTokenizer(name)
-    path = Path(name).expanduser()
-    if path.is_file():
-        return sentence_piece.SentencePieceTokenizer(path.read_bytes(), name)
-    folder = path / "tokenizer" if (path / "tokenizer").is_dir() else path
-    description = folder / DESCRIPTION_FILE
-    require(description.is_file(), f"There is no tokenizer at {name}. Give {_CHOICES}.")
-    kind = str(FORMAT.read(description).get("kind"))
-    require_choice(
-        str(description), kind, [*byte_level.ORDERS, sentence_piece.KIND, plain_ids.KIND]
+class _Options(NamedTuple):
+    emoji: PathLike | None
+    clean: bool
+    read_tags: bool
+
+
+def load_tokenizer(
+    name: PathLike | None = None,
+    *,
+    emoji: PathLike | None = None,
+    clean: bool = False,
+    read_tags: bool = False,
+) -> Tokenizer:
+    """Unless `read_tags` is set, control tags that are typed in a text stay text."""
+    tokenizer = _load(byte_level.PLAIN if name is None else name, _Options(emoji, clean, read_tags))
+    require(
+        not (emoji or clean) or isinstance(tokenizer, japanese.JapaneseTokenizer),
+        f"--emoji and --clean need a Japanese vocabulary as --tokenizer, not {tokenizer.kind}.",
     )
-    if kind in byte_level.ORDERS:
-        return byte_level.ByteTokenizer(kind)
-    vocabulary = (folder / VOCABULARY_FILE).read_bytes()
-    if kind == plain_ids.KIND:
-        return plain_ids.PlainIds(int(vocabulary))
-    return sentence_piece.SentencePieceTokenizer(vocabulary, name)
+    return tokenizer
+
+
+def tokenizer_from_flags(flags: Flags) -> Tokenizer | None:
+    """Returns None if the flags leave the choice to the data or the model."""
+    options = _Options(flags.emoji, flags.clean, getattr(flags, "read_tags", False))
+    require(
+        flags.tokenizer is not None or not any(options),
+        "--emoji, --clean and --read_tags need --tokenizer.",
+    )
+    return None if flags.tokenizer is None else load_tokenizer(flags.tokenizer, **options._asdict())
+
+
+def has_tokenizer(folder: Path) -> bool:
+    stored = [[f"tokenizer/{DESCRIPTION_FILE}"], *hugging_face.FILE_CHOICES]
+    return any(all((folder / name).is_file() for name in names) for names in stored)
 
 
 def inherit_tokenizer(run: PathLike | None, asked: Tokenizer | None) -> Tokenizer | None:
@@ -46,4 +75,49 @@ def inherit_tokenizer(run: PathLike | None, asked: Tokenizer | None) -> Tokenize
         asked is None or asked.fingerprint == trained.fingerprint,
         f"--init_from {run} has the tokenizer {trained.fingerprint}. Leave --tokenizer out.",
     )
-    return trained
+    return asked or trained
+
+
+def _load(name: PathLike, options: _Options) -> Tokenizer:
+    if isinstance(name, str) and name in byte_level.ORDERS:
+        return byte_level.ByteTokenizer(name)
+    path = Path(name).expanduser()
+    if path.is_file():
+        return _from_file(path, options)
+    if hub.is_hub_name(name):
+        path = hub.download(str(name), *hugging_face.FILE_CHOICES[:2])
+    for folder in (path / "tokenizer", path):
+        if (folder / DESCRIPTION_FILE).is_file():
+            return _stored(folder, options)
+    if definition := hugging_face.read_definition(path):
+        return hugging_face.LibraryTokenizer(definition, name, options.read_tags)
+    raise UserError(f"There is no tokenizer at {name}. Give {_CHOICES}.")
+
+
+def _stored(folder: Path, options: _Options) -> Tokenizer:
+    record = FORMAT.read(folder / DESCRIPTION_FILE)
+    kind, kinds = str(record.get("kind")), [*byte_level.ORDERS, plain_ids.KIND, *_WITH_VOCABULARY]
+    require_choice(str(folder / DESCRIPTION_FILE), kind, kinds)
+    if kind in byte_level.ORDERS:
+        return byte_level.ByteTokenizer(kind)
+    if kind == plain_ids.KIND:
+        return plain_ids.PlainIds(int((folder / VOCABULARY_FILE).read_bytes()))
+    clean = options.clean or bool(record.get("clean"))
+    return _from_file(folder / VOCABULARY_FILE, options._replace(clean=clean))
+
+
+def _from_file(path: Path, options: _Options) -> Tokenizer:
+    try:
+        text = TextReader().text(path)
+    except UserError:
+        text = ""
+    if not japanese.is_vocabulary(text):
+        if text.startswith("{"):
+            return hugging_face.LibraryTokenizer(text, path, options.read_tags)
+        return sentence_piece.SentencePieceTokenizer(path.read_bytes(), path)
+    table = Path(options.emoji or path.with_name(japanese.EMOJI_FILE)).expanduser()
+    found = options.emoji or table.exists()
+    if not found and path.name != VOCABULARY_FILE:
+        log.info(f"{path} has no {table.name} beside it, so emoji are read like other text.")
+    emoji = Emoji(TextReader().text(table) if found else None, table)
+    return japanese.JapaneseTokenizer(text, path, emoji, options.clean, options.read_tags)

@@ -2,15 +2,15 @@
 
 import io
 import itertools
-import random
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import numpy as np
 import sentencepiece
 
 from longloom.common.base.errors import UserError, require
 from longloom.common.base.logs import log
+from longloom.tokenize.samples import sample_lines
 from longloom.tokenize.tokenizer import Tokenizer
 
 KIND = "sentencepiece"
@@ -19,7 +19,6 @@ _SPACE = "\u2581"
 _AS_BYTES = re.compile(f"([{_SPACE}\udc80-\udcff]+)")
 _PROBE = " a  b\tc\r\n\nＡ\U0001f9f5 ".encode()  # noqa: RUF001
 _RESERVED = 3 + 256
-_SENTENCE_CHARACTERS = 1000
 _MOST_SENTENCES = 1_000_000
 
 
@@ -29,7 +28,7 @@ class SentencePieceTokenizer(Tokenizer):
         try:
             self._model.load_from_serialized_proto(vocabulary)
         except (RuntimeError, ValueError, OSError):
-            raise UserError(f"{source} is not a SentencePiece model.") from None
+            raise UserError(f"{source} is not a SentencePiece model, nor a vocabulary.") from None
         require(self._model.eos_id() >= 0, f"{source} has no end-of-sentence piece.")
         ids = range(self._model.vocab_size())
         super().__init__(KIND, [self._piece(i) for i in ids], self._model.eos_id(), vocabulary)
@@ -65,8 +64,7 @@ def learn_vocabulary(texts: Iterable[bytes], vocab_size: int) -> bytes:
         vocab_size > _RESERVED,
         f"--vocab_size {vocab_size} must exceed {_RESERVED}: the bytes and 3 control pieces.",
     )
-    sentences = _sample(_sentences(texts))
-    require(sentences, "The input is empty: it holds no text to learn from.")
+    sentences = sample_lines(texts, _MOST_SENTENCES)
     for coverage in (0.9995, 0.98):  # A small vocabulary leaves more characters to their bytes.
         model = io.BytesIO()
         try:
@@ -94,22 +92,3 @@ def learn_vocabulary(texts: Iterable[bytes], vocab_size: int) -> bytes:
     if needed := re.search(r"\d+ vs (\d+)", failure):
         raise UserError(f"--vocab_size {vocab_size} is too small: this text needs {needed[1]}.")
     raise UserError(f"SentencePiece cannot learn from this input: {failure}")
-
-
-def _sentences(texts: Iterable[bytes]) -> Iterator[str]:
-    """The trainer skips long sentences, so long lines are handed over in parts."""
-    for text in texts:
-        for line in text.decode(errors="replace").split("\n"):
-            for start in range(0, len(line), _SENTENCE_CHARACTERS):
-                yield line[start : start + _SENTENCE_CHARACTERS]
-
-
-def _sample(sentences: Iterator[str]) -> list[str]:
-    """Keeps a seeded, uniform sample, to bound memory."""
-    kept, draws, seen = list(itertools.islice(sentences, _MOST_SENTENCES)), random.Random(0), 0
-    for seen, sentence in enumerate(sentences, start=_MOST_SENTENCES + 1):
-        if (slot := draws.randrange(seen)) < _MOST_SENTENCES:
-            kept[slot] = sentence
-    if seen:
-        log.info(f"Learning from a sample of {_MOST_SENTENCES:,} of the {seen:,} lines.")
-    return kept

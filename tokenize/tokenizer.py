@@ -23,22 +23,31 @@ class Tokenizer(abc.ABC):
     """Maps bytes to ids and back. Id 0 starts a row and pads it; `end_id` ends a document."""
 
     has_text = True
+    takes_any_bytes = True
+    clean = read_tags = False
+    barred_ids: tuple[int, ...] = (0,)
+    """Ids that are no text, and so are never sampled."""
 
     def __init__(self, kind: str, pieces: Sequence[bytes], end_id: int, vocabulary: bytes = b""):
         self.kind = kind
-        self.end_id = end_id
+        self.end_id = self.separator_id = end_id
         self.vocab_size = len(pieces)
         self._pieces = list(pieces)
         self._vocabulary = vocabulary
+        self._more_files: dict[str, bytes] = {}
 
     def encode(self, text: str | bytes) -> np.ndarray:
         """Returns the ids of a text as int32, with no end token."""
         return self._encode(to_bytes(text, "encode") if isinstance(text, str) else text)
 
     def decode(self, ids: Ids) -> bytes:
-        """Returns bytes, since ids may end inside a character. Control tokens give none."""
+        """Returns bytes, since ids may end inside a character."""
         self.check(ids, "decode")
         return b"".join(map(self._pieces.__getitem__, np.asarray(ids).tolist()))
+
+    def to_text(self, ids: Ids) -> str:
+        """Returns a whole text, with U+FFFD for bytes that form no character."""
+        return self.decode(ids).decode(errors="replace")
 
     def check(self, ids: Ids, place: object) -> None:
         ids = np.asarray(ids)
@@ -54,16 +63,27 @@ class Tokenizer(abc.ABC):
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        digest = hashlib.sha256(self._vocabulary).hexdigest()[:12]
-        return f"{self.kind}-{digest}" if self._vocabulary else self.kind
+        content = b"".join([self._vocabulary, *self._more_files.values()])
+        digest = hashlib.sha256(content).hexdigest()[:12] + "-clean" * self.clean
+        return f"{self.kind}-{digest}" if content else self.kind
 
     def save(self, folder: Path) -> None:
-        if self._vocabulary:
-            write_atomically(folder / VOCABULARY_FILE, self._vocabulary)
-        FORMAT.write(folder / DESCRIPTION_FILE, {"kind": self.kind})
+        for name, content in {VOCABULARY_FILE: self._vocabulary, **self._more_files}.items():
+            if content:
+                write_atomically(folder / name, content)
+        FORMAT.write(folder / DESCRIPTION_FILE, {"kind": self.kind, "clean": self.clean})
 
     @abc.abstractmethod
     def _encode(self, data: bytes) -> np.ndarray: ...
+
+    def _as_text(self, data: bytes) -> str:
+        try:
+            return data.decode()
+        except UnicodeDecodeError as error:
+            near = data[max(0, error.start - 20) : error.end]
+            raise UserError(
+                f"The {self.kind} tokenizer needs UTF-8, and {near!r} is not."
+            ) from None
 
     @functools.cached_property
     def _piece_sizes(self) -> np.ndarray:
