@@ -5,6 +5,7 @@ py_tools(
     tools = [
         "documents",
         "inspect",
+        "pairs",
     ],
     visibility = [
         "//common:__pkg__",

@@ -12,12 +12,14 @@ from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.datasets.corpus import Corpus
+from longloom.datasets.pair_store import PairStore
+from longloom.datasets.pairs import holds_pairs, open_pairs
 from longloom.datasets.prepare import open_dataset
 from longloom.tokenize.load import TOKENIZER_FLAG, load_tokenizer
 from longloom.tokenize.tokenizer import Tokenizer
 
 FLAGS = [
-    Flag("input", str, "A dataset's folder, or raw text.", required=True),
+    Flag("input", str, "A dataset's folder, or raw text or pairs.", required=True),
     TOKENIZER_FLAG,
     Flag("examples", int, "How many documents to show the start of.", 3),
 ]
@@ -29,6 +31,8 @@ def describe(
 ) -> dict[str, Any]:
     """Reads a dataset in full. Tokens and lengths leave the end tokens out."""
     require(examples >= 0, f"--examples {examples} must be at least 0.")
+    if holds_pairs(source):
+        return _describe_pairs(open_pairs(source, tokenizer), examples)
     dataset = open_dataset(source, tokenizer)
     dataset.verify()
     corpus = Corpus.whole(dataset)
@@ -42,12 +46,37 @@ def describe(
         **{name: dataset.manifest[name] for name in ("documents", "tokens", "bytes")},
         "tokenizer": dataset.tokenizer.fingerprint,
         "vocab_size": dataset.tokenizer.vocab_size,
-        "lengths": {
-            "shortest": int(lengths.min()),
-            "median": float(np.median(lengths)),
-            "longest": int(lengths.max()),
-        },
+        "lengths": _spread(lengths),
         "examples": shown,
+    }
+
+
+def _describe_pairs(pairs: PairStore, examples: int) -> dict[str, Any]:
+    pairs.shards.verify()
+    texts, tokenizer = pairs.texts(), pairs.shards.tokenizer
+    shown = np.linspace(0, len(texts) - 1, min(examples, len(texts))).astype(int)
+    return {
+        **{name: pairs.shards.manifest[name] for name in ("pairs", "tokens", "bytes", "notices")},
+        "sources": len({source for source, _ in texts}),
+        "tokenizer": tokenizer.fingerprint,
+        "vocab_size": tokenizer.vocab_size,
+        "source_lengths": _spread(pairs.lengths[:, 0]),
+        "target_lengths": _spread(pairs.lengths[:, 1]),
+        "examples": [
+            {
+                side: tokenizer.to_text(ids[:_EXAMPLE_TOKENS])
+                for side, ids in zip(("source", "target"), pairs.read(i), strict=True)
+            }
+            for i in shown
+        ],
+    }
+
+
+def _spread(lengths: np.ndarray) -> dict[str, float]:
+    return {
+        "shortest": int(lengths.min()),
+        "median": float(np.median(lengths)),
+        "longest": int(lengths.max()),
     }
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import uuid
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from longloom.common.base.errors import UserError, require
@@ -23,6 +24,11 @@ def open_dataset(source: PathLike, tokenizer: Tokenizer | None = None) -> Shards
     """Without a tokenizer, a dataset uses its own and raw text uses bytes."""
     folder = Path(source).expanduser() if is_dataset(source) else _prepared(source, tokenizer)
     dataset = Shards(folder)
+    check_dataset(dataset, source, tokenizer)
+    return dataset
+
+
+def check_dataset(dataset: Shards, source: PathLike, tokenizer: Tokenizer | None) -> None:
     if tokenizer:
         require(
             tokenizer.fingerprint == dataset.tokenizer.fingerprint,
@@ -31,23 +37,33 @@ def open_dataset(source: PathLike, tokenizer: Tokenizer | None = None) -> Shards
         )
     if dataset.manifest["tokens"] <= _VERIFIED_TOKENS:
         dataset.verify()
-    return dataset
 
 
-def _prepared(source: PathLike, tokenizer: Tokenizer | None) -> Path:
-    files = find_inputs(source)
-    tokenizer = tokenizer or default_tokenizer(files)
-    identity = repr([shards.FORMAT, tokenizer.fingerprint, *map(_identity, files)])
+def cached(
+    files: Sequence[Path], tokenizer: Tokenizer, settings: object, write: Callable[[Path], object]
+) -> Path:
+    """Returns the folder that `write` has filled, now or earlier, from the same input."""
+    identity = repr([settings, tokenizer.fingerprint, tokenizer.read_tags, *map(_identity, files)])
     folder = cache_folder("datasets") / hashlib.sha256(identity.encode()).hexdigest()[:20]
     if not (folder / shards.MANIFEST).exists():
         try:
             with new_folder(folder) as staged:
-                parts = encode_files(files, tokenizer, Reading())
-                shards.write_shards(parts, tokenizer, staged, source, shards.SHARD_TOKENS)
+                write(staged)
         except (OSError, UserError):
             if not (folder / shards.MANIFEST).exists():  # Else another process has just made it.
                 raise
     return folder
+
+
+def _prepared(source: PathLike, asked: Tokenizer | None) -> Path:
+    files = find_inputs(source)
+    tokenizer = asked or default_tokenizer(files)
+
+    def write(folder: Path) -> None:
+        parts = encode_files(files, tokenizer, Reading())
+        shards.write_shards(parts, tokenizer, folder, source, shards.SHARD_TOKENS)
+
+    return cached(files, tokenizer, shards.FORMAT, write)
 
 
 def _identity(file: Path) -> object:

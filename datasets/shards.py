@@ -66,7 +66,13 @@ class _GrowingArray:
 def write_shards(
     parts: Iterable[Encoded], tokenizer: Tokenizer, folder: Path, source: object, shard_tokens: int
 ) -> None:
-    """Writes each document followed by the end token. Empty ones are counted and left out."""
+    FORMAT.write(folder / MANIFEST, write_stream(parts, tokenizer, folder, source, shard_tokens))
+
+
+def write_stream(
+    parts: Iterable[Encoded], tokenizer: Tokenizer, folder: Path, source: object, shard_tokens: int
+) -> dict[str, Any]:
+    """Writes each document and an end token, and returns the manifest. Empty ones are counted."""
     dtype = np.dtype("<u2" if tokenizer.vocab_size <= 1 << 16 else "<i4")
     shards: list[dict[str, Any]] = []
     written = start = text_bytes = checksum = empty = 0
@@ -98,15 +104,15 @@ def write_shards(
     if empty:
         log.info(f"Left out {empty:,} empty document(s) in {source}.")
     tokenizer.save(folder / "tokenizer")
-    FORMAT.write(folder / MANIFEST, {**counts, "empty_documents": empty, **files})
+    return {**counts, "empty_documents": empty, **files}
 
 
 class Shards:
     """A stored dataset, memory-mapped."""
 
-    def __init__(self, folder: Path):
+    def __init__(self, folder: Path, kind: Format = FORMAT):
         self.folder = folder
-        self.manifest = FORMAT.read(folder / MANIFEST)
+        self.manifest = kind.read(folder / MANIFEST)
         self.tokenizer = load_tokenizer(folder)
         self._entries = [self.manifest["index"], *self.manifest["shards"]]
         self._index, *self._shards = (self._open(entry) for entry in self._entries)

@@ -79,8 +79,8 @@ class TextReader:
                     line += error.object.count(b"\n", 0, error.start)
                     raise UserError(
                         f"{path}, line {line}: not valid {error.encoding}. Convert the file, or "
-                        "prepare it with `datasets documents --encoding NAME` "
-                        f"(`{AS_BYTES}` takes it as it is)."
+                        "prepare it with a `datasets` tool and --encoding NAME "
+                        f"(for documents, `{AS_BYTES}` takes it as it is)."
                     ) from None
                 line += text.count("\n")
                 yield text.encode()

@@ -1,0 +1,64 @@
+"""The stored form of pairs: shards in which sources and targets take turns, and their text."""
+
+import json
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from longloom.common.base.errors import require
+from longloom.common.base.files import Format
+from longloom.datasets import shards
+from longloom.datasets.pair_files import Pair
+from longloom.tokenize.tokenizer import Tokenizer
+
+FORMAT = Format("longloom.pairs", 1)
+_TEXTS = "texts.jsonl"
+
+
+def write_store(
+    pairs: Iterable[Pair], tokenizer: Tokenizer, folder: Path, source: object
+) -> dict[str, Any]:
+    """Returns the manifest, for the caller to complete and write."""
+    checksum = 0
+
+    def sides() -> Iterator[shards.Encoded]:
+        nonlocal checksum
+        with (folder / _TEXTS).open("wb") as file:
+            for pair in pairs:
+                line = json.dumps(pair.texts).encode() + b"\n"
+                checksum = zlib.crc32(line, checksum)
+                file.write(line)
+                for text, ids in zip(pair.texts, pair.ids, strict=True):
+                    yield shards.Encoded(ids, len(text.encode(errors="replace")), True)
+
+    manifest = shards.write_stream(sides(), tokenizer, folder, source, shards.SHARD_TOKENS)
+    return {"pairs": manifest["documents"] // 2, **manifest, "texts_crc32": checksum}
+
+
+class PairStore:
+    def __init__(self, folder: Path):
+        self.shards = shards.Shards(folder, FORMAT)
+        self._ends = self.shards.ends.reshape(-1, 2) - 1
+        self.lengths = np.diff(self.shards.ends, prepend=0).reshape(-1, 2) - 1
+        """The ids of each pair's source and target, without end tokens."""
+        self.checksums = self.shards.checksums.reshape(-1, 2)
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def read(self, pair: int) -> list[np.ndarray]:
+        sides = zip(self._ends[pair], self.lengths[pair], strict=True)
+        return [self.shards.read(end - length, end) for end, length in sides]
+
+    def texts(self) -> list[list[str]]:
+        """Returns each source and target as it was written, which a tokenizer may not give back."""
+        path = self.shards.folder / _TEXTS
+        content = path.read_bytes()
+        require(
+            zlib.crc32(content) == self.shards.manifest["texts_crc32"],
+            f"{path} is damaged: its checksum is wrong.",
+        )
+        return [json.loads(line) for line in content.splitlines()]

@@ -1,0 +1,139 @@
+"""Turns tables, JSON, tagged text or the original's pickles into a dataset of pairs.
+
+longloom datasets pairs --input faq.csv --output data/faq --tokenizer distilbert/distilgpt2
+"""
+
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from longloom.common.base.errors import require
+from longloom.common.base.files import PathLike, find_files, new_folder, read_json
+from longloom.common.base.flags import Flag, Flags, run_tool
+from longloom.common.base.logs import log
+from longloom.common.base.sources import TEXT_SUFFIXES, find_sources, suffix_of
+from longloom.datasets import prepare
+from longloom.datasets.pair_files import READING_FLAGS, SUFFIXES, Pair, PairReader, PairReading
+from longloom.datasets.pair_store import FORMAT, PairStore, write_store
+from longloom.datasets.shards import MANIFEST
+from longloom.tokenize.load import (
+    READ_TAGS_FLAG,
+    TOKENIZER_FLAGS,
+    load_tokenizer,
+    tokenizer_from_flags,
+)
+from longloom.tokenize.tokenizer import Tokenizer
+
+FLAGS = [
+    Flag("input", str, f"A file, folder or quoted glob: {', '.join(SUFFIXES)}.", required=True),
+    Flag("output", str, "The folder to write. It must be new or empty.", required=True),
+    *TOKENIZER_FLAGS,
+    READ_TAGS_FLAG,
+    *READING_FLAGS,
+    Flag("workers", int, "Files that are read at a time. Default: one for each core."),
+]
+
+
+def write_pairs(
+    source: PathLike,
+    output: PathLike,
+    *,
+    tokenizer: Tokenizer | None = None,
+    reading: PairReading | None = None,
+    workers: int | None = None,
+) -> None:
+    """Tokenizes a file, folder or glob into a new folder, which appears whole or not at all."""
+    require(workers is None or workers >= 1, f"--workers {workers} must be at least 1.")
+    files, tokenizer = _inputs(source, tokenizer)
+    with new_folder(output) as folder:
+        manifest = _write(source, files, folder, tokenizer, reading or PairReading(), workers)
+    _report(source, manifest)
+
+
+def open_pairs(
+    source: PathLike, tokenizer: Tokenizer | None = None, reading: PairReading | None = None
+) -> PairStore:
+    """Opens a dataset of pairs. Raw files are tokenized once and cached."""
+    folder, how = Path(source).expanduser(), reading or PairReading()
+    if not prepare.is_dataset(source):
+        files, chosen = _inputs(source, tokenizer)
+        folder = prepare.cached(
+            files, chosen, (FORMAT, how), lambda new: _write(source, files, new, chosen, how)
+        )
+    pairs = PairStore(folder)
+    prepare.check_dataset(pairs.shards, source, tokenizer)
+    _report(source, pairs.shards.manifest)
+    return pairs
+
+
+def holds_pairs(source: PathLike) -> bool:
+    """Raw files count only if none of them could be documents."""
+    if prepare.is_dataset(source):
+        return read_json(Path(source, MANIFEST).expanduser()).get("format") == FORMAT.name
+    suffixes = {suffix_of(file) for file in find_files(source)}
+    return suffixes.isdisjoint([*TEXT_SUFFIXES, ".npy"]) and not suffixes.isdisjoint(SUFFIXES)
+
+
+def _inputs(source: PathLike, tokenizer: Tokenizer | None) -> tuple[list[Path], Tokenizer]:
+    files = find_sources(source, SUFFIXES)
+    require(
+        tokenizer or all(suffix_of(file) != ".pkl" for file in files),
+        f"The pickles of {source} hold ids. Name their vocabulary with --tokenizer: ja-bpe.txt.",
+    )
+    return files, tokenizer or load_tokenizer()
+
+
+def _write(
+    source: PathLike,
+    files: Sequence[Path],
+    folder: Path,
+    tokenizer: Tokenizer,
+    reading: PairReading,
+    workers: int | None = None,
+) -> dict[str, Any]:
+    notices: dict[str, dict[str, Any]] = {}
+
+    def pairs(at_once: int) -> Iterator[Pair]:
+        count = 0
+        with ThreadPoolExecutor(at_once) as pool:
+            for start in range(0, len(files), at_once):
+                readers = [
+                    PairReader(f, tokenizer, reading) for f in files[start : start + at_once]
+                ]
+                for reader, found in zip(readers, pool.map(PairReader.read, readers), strict=True):
+                    for what, places in reader.notices.items():
+                        notice = notices.setdefault(what, {"count": 0, "first": places[0]})
+                        notice["count"] += len(places)
+                    count += len(found)
+                    yield from found
+        require(count, " ".join([f"{source} holds no pairs.", *_worded(notices)]))
+
+    manifest = write_store(pairs(workers or os.cpu_count() or 1), tokenizer, folder, source)
+    FORMAT.write(folder / MANIFEST, manifest := {**manifest, "notices": notices})
+    return manifest
+
+
+def _worded(notices: dict[str, dict[str, Any]]) -> list[str]:
+    return [f"{n['count']:,} {what}, the first at {n['first']}." for what, n in notices.items()]
+
+
+def _report(source: PathLike, manifest: dict[str, Any]) -> None:
+    log.info(f"{source}: {manifest['pairs']:,} pairs, {manifest['tokens']:,} tokens.")
+    for notice in _worded(manifest["notices"]):
+        log.warning(notice)
+
+
+def main(flags: Flags) -> None:
+    write_pairs(
+        flags.input,
+        flags.output,
+        tokenizer=tokenizer_from_flags(flags),
+        reading=PairReading.from_flags(flags),
+        workers=flags.workers,
+    )
+
+
+if __name__ == "__main__":
+    run_tool(__doc__, FLAGS, main)
