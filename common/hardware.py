@@ -10,11 +10,11 @@ from typing import Any, Self
 
 import jax
 import numpy as np
-from jax.sharding import Mesh
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from longloom.common.base.errors import UserError, require, require_choice
 from longloom.common.base.files import cache_folder
-from longloom.common.base.flags import Flag, Flags
+from longloom.common.base.flags import Flag, Flags, merge_flag
 from longloom.common.base.logs import log
 
 DATA = "data"
@@ -23,6 +23,7 @@ HARDWARE_FLAGS = [
     Flag("dtype", str, "The precision of matrix products: float32 (default) or bfloat16."),
     Flag("mesh", str, "data=N splits each batch over N devices. Default: as many as divide it."),
 ]
+GPU_FLAG = Flag("gpu", str, "The cards to use, such as 0 or 0,1, if there are any. -1: the CPU.")
 
 _MOST_CPU_DEVICES = 8
 # Each CPU device holds its own parameters and optimizer, which only small models can afford.
@@ -56,6 +57,13 @@ class Hardware:
 
     @classmethod
     def from_flags(cls, flags: Flags) -> Self:
+        if (cards := getattr(flags, GPU_FLAG.name, None)) == "-1":
+            merge_flag(flags, "platform", "cpu", "--gpu -1")
+        elif cards is not None:
+            require(
+                re.fullmatch(r"\d+(,\d+)*", cards), f"--gpu {cards} is no card's number, nor -1."
+            )
+            os.environ["CUDA_VISIBLE_DEVICES"] = cards
         return cls(platform=flags.platform, dtype=flags.dtype or cls.dtype, mesh=flags.mesh)
 
     def start(self) -> list[jax.Device]:
@@ -123,6 +131,17 @@ def jit(function: Callable[..., Any], mesh: Mesh, **options: Any) -> Any:
     """`jax.jit`, with the compiler options that suit the mesh's platform."""
     on_cpu = mesh.devices.flat[0].platform == "cpu"
     return jax.jit(function, compiler_options=cpu_options() if on_cpu else None, **options)
+
+
+def everywhere(mesh: Mesh) -> NamedSharding:
+    return NamedSharding(mesh, PartitionSpec())
+
+
+def by_rows(function: Callable[[Any, Any], Any], mesh: Mesh) -> Any:
+    """Compiles a function of parameters and rows, of which each device takes its share."""
+    specs = PartitionSpec(), PartitionSpec(DATA)
+    mapped = jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=specs[1], check_vma=False)
+    return jit(mapped, mesh, in_shardings=tuple(NamedSharding(mesh, spec) for spec in specs))
 
 
 @contextlib.contextmanager

@@ -62,10 +62,9 @@ def run_training(
     mesh = training_mesh(task, hardware)
     folder = RunFolder(default_workdir(task, init_from) if workdir is None else workdir)
     with folder.claim(task), explain_out_of_memory(task.memory_advice):
-        log.info(
-            f"Training {task.blueprint.size:,} parameters on {describe_mesh(mesh)} "
-            f"in {folder.path}."
-        )
+        size, frozen = task.blueprint.size, sum(task.blueprint.shapes[n].size for n in task.frozen)
+        trained = f"{size - frozen:,} of {size:,}" if frozen else f"{size:,}"
+        log.info(f"Training {trained} parameters on {describe_mesh(mesh)} in {folder.path}.")
         stepper = Stepper(task, mesh)
         start = starting_point(task, stepper, folder, init_from, with_optimizer)
         with contextlib.ExitStack() as cleanup:
@@ -87,6 +86,7 @@ class _Loop:
         self._saved = dataclasses.replace(self._at, step=max(folder.checkpoints.steps(), default=0))
         self._evaluated, self._dev = self._progress(), dict[str, float]()
         self._queue: collections.deque[tuple[Figures, float]] = collections.deque()
+        self._steps: dict[object, Any] = {}
         self._clock, self._step_seconds = time.monotonic(), 0.0
         self._signals = cleanup.enter_context(deferred_signals())
         cleanup.callback(folder.checkpoints.wait)
@@ -117,8 +117,7 @@ class _Loop:
 
     def _run_phase(self, phase: Phase, end: float) -> None:
         log.info(f"Compiling the step for rows of {phase.length:,} tokens.")
-        take_step = self._stepper.compile(phase.batches[self._at.step])
-        self._clock = time.monotonic()  # Compilation is not training time.
+        self._clock = time.monotonic()
         with contextlib.closing(self._batches(phase)) as batches:
             while not self._signals:
                 step = self._at.step + len(self._queue)
@@ -129,7 +128,8 @@ class _Loop:
                     self._finish_step(phase)
                     continue
                 rate = self._task.config.schedule.rate(step, progress)
-                self._state, figures = take_step(self._state, next(batches), step, rate)
+                take_step = self._compiled(batch := next(batches), phase)
+                self._state, figures = take_step(self._state, batch, step, rate)
                 self._queue.append((figures, rate))
                 evaluate, save = self._evaluation_due(step + 1, progress), self._save_due(step + 1)
                 while len(self._queue) > (0 if evaluate or save else 1):
@@ -141,6 +141,15 @@ class _Loop:
                     self._save()
         while self._queue:
             self._finish_step(phase)
+
+    def _compiled(self, batch: Any, phase: Phase) -> Any:
+        shapes = tuple(array.shape for array in jax.tree.leaves(batch))
+        if shapes not in self._steps:
+            while self._queue:
+                self._finish_step(phase)
+            self._steps[shapes] = self._stepper.compile(batch)
+            self._clock = time.monotonic()  # Compilation is not training time.
+        return self._steps[shapes]
 
     def _batches(self, phase: Phase) -> Any:
         """Reads ahead in a thread, from the current step."""

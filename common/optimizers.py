@@ -2,14 +2,16 @@
 
 import dataclasses
 from collections.abc import Mapping
+from typing import Any
 
+import jax.numpy as jnp
 import optax
 from jaxtyping import Array
 
 from longloom.common.base.errors import require, require_choice
 from longloom.common.base.settings import require_at_least, require_fraction
 
-OPTIMIZERS = ("adamw", "adafactor", "muon", "sgd", "adagrad")
+OPTIMIZERS = ("adamw", "adam", "adafactor", "muon", "sgd", "adagrad")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -63,6 +65,16 @@ def _role(axes: tuple[str, ...]) -> str:
     return "hidden" if len(axes) == 2 and "vocab" not in axes else "other"
 
 
+def _tensorflow_adam(config: OptimizerConfig) -> optax.GradientTransformation:
+    """TensorFlow adds epsilon before it corrects the second moment's bias, not after."""
+
+    def update(grads: Any, state: Any, parameters: Any = None) -> Any:
+        epsilon = config.epsilon / jnp.sqrt(1 - config.b2 ** (state.count + 1))
+        return optax.scale_by_adam(config.b1, config.b2, epsilon).update(grads, state)
+
+    return optax.GradientTransformation(optax.scale_by_adam().init, update)
+
+
 def _update_rule(
     config: OptimizerConfig, roles: dict[str, str], rate: Array | float
 ) -> optax.GradientTransformation:
@@ -72,6 +84,8 @@ def _update_rule(
     match config.name:
         case "adamw":
             return adam(1.0)
+        case "adam":
+            return optax.chain(_tensorflow_adam(config), optax.scale_by_learning_rate(rate))
         case "adafactor":
             return optax.adafactor(rate, momentum=config.momentum or None)
         case "sgd":

@@ -40,9 +40,16 @@ class Blueprint(Generic[Model]):
     def size(self) -> int:
         return sum(math.prod(shape.shape) for shape in self.shapes.values())
 
-    def initialize(self, seed: int) -> Parameters:
+    def initialize(self, seed: int, given: Mapping[str, Any] | None = None) -> Parameters:
+        """Draws the parameters that are not given."""
+        known = dict(given or {})
+
+        def draw(key: jax.Array) -> Parameters:
+            drawn = parameters_of(self._build(nnx.Rngs(key)))
+            return {name: value for name, value in drawn.items() if name not in known}
+
         key = jax.random.fold_in(jax.random.key(seed), 2**32 - 1)  # No step has this key.
-        return jax.jit(lambda key: parameters_of(self._build(nnx.Rngs(key))))(key)
+        return known if known.keys() >= self.shapes.keys() else known | jax.jit(draw)(key)
 
     def bind(self, parameters: Parameters) -> Model:
         return jax.tree.unflatten(self._structure, [parameters[name] for name in self._order])

@@ -77,6 +77,7 @@ def _spike(config: ScheduleConfig, step: int) -> float:
 _FACTORS: dict[str, Callable[[ScheduleConfig, int, float], float]] = {
     "constant": lambda c, step, _: c.constant,
     "linear_warmup": lambda c, step, _: min(1.0, step / c.warmup_steps) if c.warmup_steps else 1.0,
+    "counted_warmup": lambda c, step, _: min(1.0, (step + 1) / max(c.warmup_steps, 1)),
     "rsqrt_decay": lambda c, step, _: max(step, c.warmup_steps, 1) ** -0.5,
     "rsqrt_normalized_decay": lambda c, step, _: math.sqrt(
         max(c.warmup_steps, 1) / max(step, c.warmup_steps, 1)

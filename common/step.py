@@ -51,7 +51,9 @@ class Stepper:
 
     def initial_state(self, parameters: Parameters | None = None) -> State:
         seed = self._task.config.training.seed
-        parameters = parameters or self._task.blueprint.initialize(seed)
+        parameters = self._task.blueprint.initialize(
+            seed, parameters or self._task.first_parameters()
+        )
         return jax.jit(self._around, out_shardings=self._shardings)(parameters)
 
     def abstract_state(self) -> State:
@@ -69,11 +71,15 @@ class Stepper:
 
     def _around(self, parameters: Parameters) -> State:
         key = jax.random.key_data(jax.random.key(self._task.config.training.seed))
-        optimizer = self._optimizer(1.0).init(parameters)
+        optimizer = self._optimizer(1.0).init(self._trained(parameters))
         return State(parameters, optimizer, key, self._task.initial_carried())
 
     def _optimizer(self, rate: Array | float) -> optax.GradientTransformation:
-        return build_optimizer(self._task.config.optimizer, self._task.blueprint.axes, rate)
+        axes = self._trained(self._task.blueprint.axes)
+        return build_optimizer(self._task.config.optimizer, axes, rate)
+
+    def _trained(self, by_name: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in by_name.items() if name not in self._task.frozen}
 
     def _step(self, state: State, batch: Any, step: Array, rate: Array) -> tuple[State, Figures]:
         key = jax.random.fold_in(jax.random.wrap_key_data(state.key), step)
@@ -87,20 +93,25 @@ class Stepper:
         )(state.parameters, key, (rows, state.carried, batch))
         tokens = jnp.maximum(summed.tokens, 1)
         grads = jax.tree.map(lambda grad: grad / tokens, grads)
-        updates, optimizer = self._optimizer(rate).update(grads, state.optimizer, state.parameters)
-        parameters: Any = optax.apply_updates(state.parameters, updates)
+        trained: Any = self._trained(state.parameters)
+        updates, optimizer = self._optimizer(rate).update(grads, state.optimizer, trained)
+        trained = optax.apply_updates(trained, updates)
         figures = Figures(summed.loss / tokens, summed.tokens, optax.tree.norm(grads), summed.more)
-        return State(parameters, optimizer, state.key, carried), figures
+        return State(state.parameters | trained, optimizer, state.key, carried), figures
 
     def _on_one_device(self, parameters: Parameters, key: Array, by_rows: Any) -> Any:
+        trained = self._trained(parameters)
+
         def one_pass(by_rows: Any) -> Any:
             rows, carried, batch = by_rows
 
-            def loss(parameters: Parameters) -> tuple[Array, tuple[Summed, Any]]:
-                result = self._task.loss(parameters, carried, batch, Noise(key, rows, True))
+            def loss(trained: Parameters) -> tuple[Array, tuple[Summed, Any]]:
+                result = self._task.loss(
+                    parameters | trained, carried, batch, Noise(key, rows, True)
+                )
                 return result[0].loss, result
 
-            grads, (summed, carried_on) = jax.grad(loss, has_aux=True)(parameters)
+            grads, (summed, carried_on) = jax.grad(loss, has_aux=True)(trained)
             return (grads, summed), carried_on
 
         def add_pass(total: Any, by_rows: Any) -> Any:
@@ -112,7 +123,8 @@ class Stepper:
             sums, carried = one_pass(by_rows)
         else:
             split = jax.tree.map(lambda x: x.reshape(passes, -1, *x.shape[1:]), by_rows)
-            grads, (summed, carried) = jax.lax.scan(add_pass, blocks.zeros_like(parameters), split)
+            grads, (summed, carried) = jax.lax.scan(add_pass, blocks.zeros_like(trained), split)
             sums = grads, jax.tree.map(jnp.sum, summed)
             carried = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), carried)
-        return jax.lax.psum(sums, DATA), carried
+        # Even over one device, the sum would copy every gradient.
+        return jax.lax.psum(sums, DATA) if self.mesh.size > 1 else sums, carried

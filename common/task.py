@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -56,11 +56,14 @@ class TrainingConfig:
         return step / self.steps if self.steps else seconds / (60 * (self.minutes or 0))
 
 
-def one_budget(changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns changes to settings in which a budget of one kind clears that of the other."""
-    budgets = dict.fromkeys(BUDGETS)
-    replaces = any(changes.get(name) is not None for name in budgets)
-    return {**budgets, **changes} if replaces else dict(changes)
+def with_implied(changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A budget of one kind clears that of the other, and a new batch size takes one pass."""
+    implied: dict[str, Any] = {}
+    if any(changes.get(name) is not None for name in BUDGETS):
+        implied |= dict.fromkeys(BUDGETS)
+    if "training.batch_size" in changes:
+        implied["training.accumulate"] = 1
+    return implied | dict(changes)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -82,11 +85,11 @@ def from_preset(
     changes: Mapping[str, Any] | None,
 ) -> Config:
     require_choice("--preset", name, presets)
-    return override(defaults, {**presets[name], **one_budget(changes or {})})
+    return override(defaults, {**presets[name], **with_implied(changes or {})})
 
 
 class Phase(NamedTuple):
-    """A stretch of training with one shape of batch. It lasts until the next one starts."""
+    """A stretch of training, until the next one starts. Each shape of batch is compiled once."""
 
     start: float
     """The share of the budget that is spent when it starts."""
@@ -115,9 +118,15 @@ class Task(abc.ABC):
     phases: Sequence[Phase]
     fingerprints: dict[str, str]
     """Whatever else must stay the same for a run to resume: data and tokenizer."""
+    frozen: Collection[str] = ()
+    """The parameters that get no gradient and no optimizer state."""
     free_settings: Sequence[str] = ()
     """Settings of its own that leave the result alone, and so may change when a run resumes."""
     memory_advice: str = "Lower --batch_size, or raise --accumulate."
+
+    def first_parameters(self) -> Parameters:
+        """Returns the pretrained weights of a new run. The others are drawn at random."""
+        return {}
 
     def initial_carried(self) -> Any:
         """Returns what one step hands to the next: arrays whose first axis is rows, or None."""

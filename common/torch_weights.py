@@ -42,12 +42,15 @@ _STAND_INS = {
 }
 
 
-def read_weights(folder: Path) -> dict[str, np.ndarray]:
-    """Returns the tensors of the .safetensors files, or else of pytorch_model.bin."""
+def find_weights(folder: Path) -> list[Path]:
     files = sorted(folder.glob("*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
     require(files, f"{folder} has neither model.safetensors nor pytorch_model.bin.")
+    return files
+
+
+def read_weights(folder: Path) -> dict[str, np.ndarray]:
     weights: dict[str, np.ndarray] = {}
-    for file in files:
+    for file in find_weights(folder):
         try:
             weights |= _read_safetensors(file) if file.suffix == ".safetensors" else _read_bin(file)
         except UserError:

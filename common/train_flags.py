@@ -11,7 +11,7 @@ from longloom.common.hardware import HARDWARE_FLAGS, Hardware, describe_mesh
 from longloom.common.loop import training_mesh
 from longloom.common.optimizers import OPTIMIZERS
 from longloom.common.step import Stepper
-from longloom.common.task import Task, one_budget
+from longloom.common.task import Task, with_implied
 
 _SETTING_FLAGS = {
     "training.steps": Flag("steps", int, "The total number of steps, those already done included."),
@@ -46,7 +46,8 @@ def with_flags(bound: dict[str, Any], flags: Flags) -> dict[str, Any]:
     given = {name: getattr(flags, flag.name) for name, flag in _SETTING_FLAGS.items()}
     given = {name: value for name, value in given.items() if value is not None}
     require(not (flags.steps and flags.minutes), "Give --steps or --minutes, not both.")
-    return bound | one_budget(given)
+    passes = {name: bound[name] for name in bound.keys() & {"training.accumulate"}}
+    return bound | with_implied(passes | given)
 
 
 def print_dry_run(task: Task, hardware: Hardware) -> None:

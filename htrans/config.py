@@ -33,6 +33,8 @@ class ModelConfig:
     final_mlp_width: int = 0
     tied_output: bool = True
     embedding_deviation: float = 1.0
+    ngrams: int = 0
+    ngram_rows: int = 8192
     zero_outputs: bool = False
     quirks: tuple[str, ...] = ()
 
@@ -64,7 +66,7 @@ class ModelConfig:
     feedback: bool = False
 
     def __post_init__(self) -> None:
-        sizes = "width ff_width layers heads head_size window"
+        sizes = "width ff_width layers heads head_size window ngram_rows"
         require_at_least(1, "model", self, *sizes.split())
         require_at_least(2, "model", self, "vocab_size", "segment")
         require_at_least(0, "model", self, "norm_epsilon", "final_mlp_width", "stack_window")
@@ -79,6 +81,10 @@ class ModelConfig:
                 all(-self.layers <= i < self.layers for i in getattr(self, name)),
                 f"model.{name}={getattr(self, name)} is outside model.layers={self.layers}.",
             )
+        require(
+            self.ngrams >= 0 and self.width % (self.ngrams or 1) == 0,
+            f"model.ngrams={self.ngrams} must be 0, or divide model.width={self.width}.",
+        )
         self._check_windows()
         self._check_positions()
         if self.memory_layers:

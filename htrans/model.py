@@ -17,6 +17,7 @@ from longloom.htrans.attention import KeysAndValues
 from longloom.htrans.config import ModelConfig
 from longloom.htrans.dense import MLP, dense, rms_norm
 from longloom.htrans.layer import Carried, Layer, Rows, Stream, dropped
+from longloom.htrans.ngrams import Ngrams, Recent
 
 Logits = Float[Array, "batch time vocab"]
 
@@ -27,6 +28,7 @@ class Context(NamedTuple):
     layers: list[Carried]
     begun: Bool[Array, " batch"]
     """False in a row that has read nothing yet."""
+    recent: Recent | None
 
 
 class Cache(NamedTuple):
@@ -36,6 +38,7 @@ class Cache(NamedTuple):
     layers: list[Carried]
     pending: list[KeysAndValues]
     offered: list[KeysAndValues | None]
+    recent: Recent | None
 
 
 class Decoder(nnx.Module):
@@ -49,9 +52,13 @@ class Decoder(nnx.Module):
         self.mlp = MLP(config, embed, hidden, dtype, rngs) if hidden else None
         zero = config.zero_outputs
         self.out = None if config.tied_output else dense(embed, vocab, dtype, rngs, zero=zero)
+        self.ngrams = Ngrams(config, rngs) if config.ngrams else None
 
     def empty_context(self, batch: int) -> Context:
-        return Context([layer.empty(batch) for layer in self.layers], jnp.zeros(batch, bool))
+        recent = jnp.zeros((batch, self.config.ngrams), jnp.int32) if self.ngrams else None
+        return Context(
+            [layer.empty(batch) for layer in self.layers], jnp.zeros(batch, bool), recent
+        )
 
     def __call__(
         self, inputs: Int[Array, "batch time"], start: Rows, context: Context, noise: Noise
@@ -59,7 +66,8 @@ class Decoder(nnx.Module):
         """Reads a segment. `start` marks the rows in which it is a document's first."""
         config, start = self.config, start | ~context.begun
         carried = self._begun(jax.lax.stop_gradient(context.layers), start)
-        x = self._embed(inputs, jnp.arange(config.segment))
+        recent = None if context.recent is None else context.recent * ~start[:, None]
+        x, recent = self._embed(inputs, jnp.arange(config.segment), recent)
 
         def one_stretch(carried: list[Carried], inputs: Any) -> Any:
             x, number = inputs
@@ -78,33 +86,34 @@ class Decoder(nnx.Module):
             unroll = not config.scans(config.segment)
             carried, out = jax.lax.scan(one_stretch, carried, stretches, unroll=unroll)
             x = out.swapaxes(0, 1).reshape(x.shape)
-        return self._logits(x, noise.fork(0)), Context(carried, jnp.ones_like(start))
+        return self._logits(x, noise.fork(0)), Context(carried, jnp.ones_like(start), recent)
 
     def empty_cache(self, batch: int, capacity: int) -> Cache:
         """Its size does not depend on `capacity`."""
-        carried = self._begun(self.empty_context(batch).layers, jnp.ones(batch, bool))
+        context = self.empty_context(batch)
+        carried = self._begun(context.layers, jnp.ones(batch, bool))
         pending = [layer.blank(batch, self.config.stretch) for layer in self.layers]
-        return Cache(jnp.int32(0), carried, pending, self._offered(carried))
+        return Cache(jnp.int32(0), carried, pending, self._offered(carried), context.recent)
 
     def prefill(self, inputs: Int[Array, "batch segment"], cache: Cache) -> Cache:
         """Reads a whole segment of a prompt at once. The cache must be at a segment's border."""
         start = jnp.full(len(inputs), cache.position == 0)
-        _, context = self(inputs, start, Context(cache.layers, ~start), Noise.fixed(len(inputs)))
+        context = Context(cache.layers, ~start, cache.recent)
+        _, context = self(inputs, start, context, Noise.fixed(len(inputs)))
         carried = self._begun(context.layers, jnp.zeros_like(start))
         position = cache.position + self.config.segment
-        return Cache(position, carried, cache.pending, self._offered(carried))
+        return Cache(position, carried, cache.pending, self._offered(carried), context.recent)
 
     def decode(
         self, previous: Int[Array, " batch"], cache: Cache
     ) -> tuple[Float[Array, "batch vocab"], Cache]:
         config, position = self.config, cache.position
-        x, place = (
-            self._embed(previous[:, None], position[None] % config.segment),
-            position % config.stretch,
-        )
+        x, recent = self._embed(previous[:, None], position[None] % config.segment, cache.recent)
+        place = position % config.stretch
         visible = self._past_visible(jnp.full(len(previous), position >= config.window))
         pending = []
-        for layer, carried, so_far, offered in zip(self.layers, *cache[1:], strict=True):
+        by_layer = zip(self.layers, cache.layers, cache.pending, cache.offered, strict=True)
+        for layer, carried, so_far, offered in by_layer:
             x, so_far = layer.decode(x, place, carried, so_far, visible, offered)
             pending.append(so_far)
         cache = jax.lax.cond(
@@ -114,7 +123,7 @@ class Decoder(nnx.Module):
             cache._replace(pending=pending),
         )
         logits = self._logits(x, Noise.fixed(len(previous)))[:, 0]
-        return logits, cache._replace(position=position + 1)
+        return logits, cache._replace(position=position + 1, recent=recent)
 
     def _end_window(self, cache: Cache, visible: Rows | None) -> Cache:
         config, done = self.config, cache.position % self.config.stretch + 1
@@ -163,11 +172,16 @@ class Decoder(nnx.Module):
         source = self.config.feedback_layer
         return None if source is None else offered[source]
 
-    def _embed(self, tokens: Int[Array, "batch time"], places: Int[Array, " time"]) -> Stream:
+    def _embed(
+        self, tokens: Int[Array, "batch time"], places: Int[Array, " time"], recent: Recent | None
+    ) -> tuple[Stream, Recent | None]:
         config, x = self.config, self.embedding[...][tokens]
         if config.absolute_positions:
             x += positions.sinusoids(config.segment, config.width)[places]
-        return x
+        if self.ngrams and recent is not None:
+            spelled, recent = self.ngrams(tokens, recent)
+            x += spelled
+        return x, recent
 
     def _logits(self, x: Stream, noise: Noise) -> Logits:
         config = self.config

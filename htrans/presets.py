@@ -13,6 +13,7 @@ _SMALL = {
     "model.heads": 4,
     "model.head_size": 32,
     "model.activation": "squared_relu",
+    "model.ngrams": 4,
     "model.tied_output": False,
     "model.zero_outputs": True,
     "model.attention_scale": 6.0,
@@ -34,6 +35,7 @@ _DEFAULT = {
     "model.window": 64,
     "data.piece_tokens": 2048,
     "training.batch_size": 16,
+    "training.accumulate": 2,  # A pass then fits a CPU's cache better.
 }
 
 _XL = {**_SMALL, "model.segment": 512, "model.window": 128, "training.batch_size": 8}
@@ -54,6 +56,7 @@ _TINY = {
     "model.layers": 2,
     "model.heads": 2,
     "model.head_size": 16,
+    "model.ngrams": 0,
     "model.segment": 128,
     "model.window": 32,
     "model.memory_size": 1024,

@@ -16,7 +16,7 @@ from longloom.common.hardware import Hardware
 from longloom.common.language.tools import print_next_steps
 from longloom.common.loop import Outcome, run_training
 from longloom.common.run_folder import RunFolder
-from longloom.common.task import one_budget
+from longloom.common.task import with_implied
 from longloom.common.train_flags import print_dry_run, train_flags, with_flags
 from longloom.datasets.prepare import is_dataset
 from longloom.datasets.splits import open_splits
@@ -81,13 +81,13 @@ def resolve(flags: Flags) -> tuple[Flags, HtransConfig, bool]:
     )
     flags.dtype = flags.dtype or bound.dtype
     flags.mesh = flags.mesh or ("data=1" if bound.one_device else None)
-    changes = one_budget(bound.changes)
+    changes = dict(bound.changes)
     if bound.rows_per_device is not None:
         devices = Hardware.from_flags(flags).counted_devices()
         changes.setdefault("training.batch_size", bound.rows_per_device * devices)
     if flags.sequence_length is not None:
         changes["model.segment"] = flags.sequence_length
-    config = settings.override(start, with_flags(changes, flags))
+    config = settings.override(start, with_flags(with_implied(changes), flags))
     if flags.train is None:
         directory = flags.default_data_dir or bound.data_directory
         flags.train, dev = named_datasets.sources(config, directory)

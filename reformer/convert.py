@@ -14,7 +14,7 @@ from longloom.common.base.files import PathLike, new_folder
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.base.logs import log
 from longloom.common.checkpoints import Position
-from longloom.common.language.tools import CHECKPOINT_FLAG
+from longloom.common.language.tools import CHECKPOINT_FLAG, is_export
 from longloom.common.run_folder import RunFolder, write_imported
 from longloom.reformer import gin_names, hugging_face, trax_format
 from longloom.reformer.config import FAMILY, ReformerConfig
@@ -89,11 +89,7 @@ def _tokenizer_in(folder: Path) -> Tokenizer:
 
 
 def main(flags: Flags) -> None:
-    require(
-        (flags.source is None) != (flags.export is None),
-        "Give --source to import, or --export to export.",
-    )
-    if flags.export is not None:
+    if is_export(flags):
         export_model(flags.workdir, flags.export, checkpoint=flags.checkpoint)
     else:
         import_model(

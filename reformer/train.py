@@ -11,7 +11,7 @@ from longloom.common.hardware import Hardware
 from longloom.common.language.tools import print_next_steps
 from longloom.common.loop import Outcome, run_training
 from longloom.common.run_folder import RunFolder
-from longloom.common.task import one_budget
+from longloom.common.task import with_implied
 from longloom.common.train_flags import print_dry_run, train_flags, with_flags
 from longloom.datasets.splits import open_splits
 from longloom.reformer import compat, gin_names
@@ -58,7 +58,7 @@ def resolve(flags: Flags) -> tuple[Flags, ReformerConfig, bool]:
     else:
         start = preset(flags.preset or "default")
     bound = gin_names.translate(bindings, start, flags.sequence_length)
-    changes = with_flags(one_budget(implied) | one_budget(bound), flags)
+    changes = with_flags(with_implied(implied) | with_implied(bound), flags)
     return flags, settings.override(start, changes), "model.vocab_size" not in changes
 
 

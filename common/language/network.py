@@ -3,11 +3,15 @@
 import dataclasses
 from typing import Any, Protocol
 
+import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float, Int
 
+from longloom.common.base.errors import require
 from longloom.common.parameters import Blueprint, Parameters
 from longloom.tokenize.tokenizer import Tokenizer
+
+DEFAULT_TOKENS = 256
 
 
 class Network(Protocol):
@@ -47,5 +51,25 @@ class LanguageModel:
     """If False, decoding starts with the prompt's first token instead of id 0."""
     prefill_length: int | None = None
     """How many tokens of a prompt `Network.prefill` takes at once, if the model has it."""
+    left_padding: bool = False
+    """Whether `Network.prefill` takes whole prompts, with negative ids as padding before them.
+
+    Every array of such a model's cache has rows as its first axis, or no axis.
+    """
+    min_tokens: int = 0
     caveat: str | None = None
     """What makes this model's loss less than a true code length, if anything does."""
+
+    def frame(self, ids: np.ndarray, max_tokens: int | None) -> tuple[np.ndarray, int]:
+        """Returns what the model reads for a prompt, and how many tokens it may add."""
+        room = self.position_limit - len(ids)
+        wanted = max_tokens or max(1, min(DEFAULT_TOKENS, room))
+        require(
+            len(ids) or self.start_token, "This model has no start token, so it needs a prompt."
+        )
+        require(
+            wanted <= room,
+            f"The prompt's {len(ids):,} tokens and {wanted:,} more go past the position table of "
+            f"{self.position_limit:,}. Shorten the prompt, or lower --max_tokens.",
+        )
+        return ids, wanted

@@ -1,7 +1,8 @@
-"""The one sampler: greedy, temperature, top-k and top-p, in batches, with caches.
+"""The one sampler: greedy, temperature, top-k, top-p and beams, in batches, with caches.
 
 Rows advance together. A row that is still inside its prompt takes the prompt's token instead of
-the drawn one, so prompts of any lengths share a batch and need no padding.
+the drawn one, so prompts of any lengths share a batch and need no padding. A model that can skip
+padding reads all the prompts at once instead, which beam search needs.
 """
 
 import dataclasses
@@ -16,10 +17,12 @@ from jaxtyping import Array, Float
 
 from longloom.common import hardware
 from longloom.common.base.errors import require
+from longloom.common.language.beams import BeamSearch
 from longloom.common.language.network import LanguageModel
 
 _BURST = 16  # Tokens for each call to the device.
-_FREE = -1
+_FREE = _PADDING = -1
+_PROMPT_STEP, _CAPACITY_STEP = 16, 64  # Round sizes share a compilation.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -30,6 +33,8 @@ class Sampling:
     top_k: int = 0
     top_p: float = 1.0
     seed: int = 0
+    beams: int = 1
+    min_tokens: int | None = None
 
     def __post_init__(self) -> None:
         require(
@@ -38,6 +43,12 @@ class Sampling:
         require(self.top_k >= 0, f"--top_k {self.top_k} must be 0 or more.")
         require(0 < self.top_p <= 1, f"--top_p {self.top_p} must be above 0 and at most 1.")
         require(0 <= self.seed < 2**31, f"--seed {self.seed} must be from 0 to 2**31 - 1.")
+        require(1 <= self.beams <= 128, f"--beams {self.beams} must be from 1 to 128.")
+        require((self.min_tokens or 0) >= 0, f"--min_tokens {self.min_tokens} must be 0 or more.")
+        require(
+            self.beams == 1 or self.temperature == 0,
+            "--beams searches and draws nothing. It needs --temperature 0 and one sample.",
+        )
 
 
 class Request(NamedTuple):
@@ -62,34 +73,28 @@ def draw_token(logits: Float[Array, " vocab"], key: Array, sampling: Sampling) -
 
 class Sampler:
     def __init__(self, model: LanguageModel, sampling: Sampling):
+        require(sampling.beams == 1 or model.left_padding, "This model has no beam search.")
         self._model, self._sampling = model, sampling
         self._parameters = jax.device_put(model.parameters, model.mesh.devices.flat[0])
         self._start = jax.jit(self._empty_cache, static_argnums=(1, 2))
         self._prefill = hardware.jit(self._read_at_once, model.mesh, donate_argnums=2)
         self._advance = hardware.jit(self._burst, model.mesh, donate_argnums=1)
+        self._branch = hardware.jit(self._likeliest, model.mesh)
 
     def stream(self, requests: Sequence[Request]) -> Iterator[list[list[int]]]:
         """Yields each row's new ids, a few at a time, until all have ended or are full."""
-        end_id, rows = self._model.tokenizer.end_id, len(requests)
-        first = np.array(
-            [0 if self._model.start_token else r.prompt[0] for r in requests], np.int32
-        )
-        prompts = [request.prompt[not self._model.start_token :] for request in requests]
-        begins = np.array([len(prompt) for prompt in prompts], np.int32)
+        prompts, cache = self._read_prompts(requests)
+        previous = np.array([prompt[0] for prompt in prompts], np.int32)
+        if self._sampling.beams > 1:
+            yield self._search(requests, previous, cache)
+            return
+        end_id, carry, position = self._model.tokenizer.end_id, (previous, cache), 0
+        begins = np.array([len(prompt) - 1 for prompt in prompts], np.int32)
         stops = begins + [request.max_tokens for request in requests]
-        length = int(stops.max())
-        forced = np.full((length + _BURST, rows), _FREE, np.int32)
+        forced = np.full((stops.max() + _BURST, len(requests)), _FREE, np.int32)
         for row, prompt in enumerate(prompts):
-            forced[: begins[row], row] = prompt
+            forced[: begins[row], row] = prompt[1:]
         numbers = np.array([request.number for request in requests], np.int32)
-        # Round capacities share a compilation.
-        capacity = min(max(512, 1 << (length - 1).bit_length()), self._model.position_limit)
-        cache = self._start(self._parameters, rows, capacity)
-        previous, position, stride = np.vstack([first, forced]), 0, self._model.prefill_length
-        while stride and position + stride <= begins.min():
-            cache = self._prefill(self._parameters, previous[position : position + stride].T, cache)
-            position += stride
-        carry = previous[position], cache
         while position < stops.max():
             nth = (position + np.arange(_BURST, dtype=np.int32))[:, None] - begins
             inputs = forced[position : position + _BURST], nth
@@ -103,20 +108,57 @@ class Sampler:
             position += _BURST
             yield fresh
 
+    def _read_prompts(self, requests: Sequence[Request]) -> tuple[list[np.ndarray], Any]:
+        """Returns what is left of each prompt, its last id at least, and the cache of the rest."""
+        model, stride = self._model, self._model.prefill_length
+        prompts = [np.pad(r.prompt, (int(model.start_token), 0)).astype(np.int32) for r in requests]
+        if model.left_padding:
+            stride = _round_up(max(2, *map(len, prompts)) - 1, _PROMPT_STEP)
+            prompts = [
+                np.pad(p, (stride + 1 - len(p), 0), constant_values=_PADDING) for p in prompts
+            ]
+            capacity = _round_up(stride + max(r.max_tokens for r in requests), _CAPACITY_STEP)
+        else:
+            length = max(len(p) - 1 + r.max_tokens for p, r in zip(prompts, requests, strict=True))
+            capacity = min(max(512, 1 << (length - 1).bit_length()), model.position_limit)
+        cache = self._start(self._parameters, len(prompts), capacity)
+        while stride and stride < min(map(len, prompts)):
+            cache = self._prefill(self._parameters, np.stack([p[:stride] for p in prompts]), cache)
+            prompts = [prompt[stride:] for prompt in prompts]
+        return prompts, cache
+
+    def _search(self, requests: Sequence[Request], last: np.ndarray, cache: Any) -> list[list[int]]:
+        width, end_id = self._sampling.beams, self._model.tokenizer.end_id
+        searches = [BeamSearch(width, request.max_tokens, end_id) for request in requests]
+        parents, previous, nth = np.arange(len(last)).repeat(width), last.repeat(width), 0
+        while not all(search.done for search in searches):
+            choices, cache = self._branch(self._parameters, cache, parents, previous, nth)
+            scores, ids = (np.asarray(x).reshape(len(last), width, -1) for x in choices)
+            chosen = np.array(list(map(BeamSearch.advance, searches, scores, ids)), np.int32)
+            parents = (chosen[:, 0] + width * np.arange(len(last))[:, None]).ravel()
+            previous, nth = chosen[:, 1].ravel(), nth + 1
+        return [search.best for search in searches]
+
     def _empty_cache(self, parameters: Any, rows: int, capacity: int) -> Any:
         return self._model.blueprint.bind(parameters).empty_cache(rows, capacity)
 
     def _read_at_once(self, parameters: Any, previous: Array, cache: Any) -> Any:
         return self._model.blueprint.bind(parameters).prefill(previous, cache)
 
+    def _allowed(self, logits: Float[Array, " vocab"], nth: Array) -> Array:
+        """A table may have more rows than the tokenizer has ids."""
+        tokenizer, asked = self._model.tokenizer, self._sampling.min_tokens
+        ids = np.arange(tokenizer.vocab_size)
+        early = nth < (self._model.min_tokens if asked is None else asked)
+        barred = np.isin(ids, tokenizer.barred_ids) | (early & (ids == tokenizer.end_id))
+        return jnp.where(barred, -jnp.inf, logits[: len(ids)])
+
     def _burst(self, parameters: Any, carry: Any, inputs: Any, numbers: Array) -> Any:
         network, sampling = self._model.blueprint.bind(parameters), self._sampling
 
         def draw(logits: Array, number: Array, nth: Array) -> Array:
             key = jax.random.fold_in(jax.random.fold_in(jax.random.key(sampling.seed), number), nth)
-            # Padding is no text, and a table may have more rows than the tokenizer has ids.
-            logits = logits[: self._model.tokenizer.vocab_size].at[0].set(-jnp.inf)
-            return draw_token(logits, key, sampling)
+            return draw_token(self._allowed(logits, nth), key, sampling)
 
         def step(carry: Any, inputs: Any) -> Any:
             forced, nth = inputs
@@ -125,3 +167,15 @@ class Sampler:
             return (tokens.astype(jnp.int32), cache), tokens
 
         return jax.lax.scan(step, carry, inputs)
+
+    def _likeliest(
+        self, parameters: Any, cache: Any, parents: Array, ids: Array, nth: Array
+    ) -> Any:
+        cache = jax.tree.map(lambda x: x[parents] if x.ndim else x, cache)
+        logits, cache = self._model.blueprint.bind(parameters).decode(ids, cache)
+        scores = jax.vmap(self._allowed, (0, None))(jax.nn.log_softmax(logits), nth)
+        return jax.lax.top_k(scores, min(self._sampling.beams + 1, scores.shape[1])), cache
+
+
+def _round_up(count: int, step: int) -> int:
+    return count + -count % step

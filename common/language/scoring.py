@@ -4,12 +4,10 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh
 
 from longloom.common import hardware
-from longloom.common.hardware import DATA
 from longloom.common.parameters import Blueprint, Parameters
 from longloom.datasets.corpus import Corpus, count_within
 
@@ -55,14 +53,11 @@ def summarize(nats: float, tokens: int, text_bytes: int) -> dict[str, float]:
 
 class Scorer:
     def __init__(self, blueprint: Blueprint[Any], mesh: Mesh, batch_size: int | None = None):
-        def summed(parameters: Parameters, tokens: Any, real: Any, scored: Any) -> Any:
+        def summed(parameters: Parameters, rows: Any) -> Any:
+            tokens, real, scored = rows
             return blueprint.bind(parameters).score(tokens, real).sum(axis=1, where=scored)
 
-        rows = PartitionSpec(DATA)
-        specs = (PartitionSpec(), rows, rows, rows)
-        mapped = jax.shard_map(summed, mesh=mesh, in_specs=specs, out_specs=rows, check_vma=False)
-        shardings = tuple(NamedSharding(mesh, spec) for spec in specs)
-        self._summed = hardware.jit(mapped, mesh, in_shardings=shardings)
+        self._summed = hardware.by_rows(summed, mesh)
         self._devices, self._batch_size = mesh.size, batch_size
 
     def __call__(
@@ -72,7 +67,7 @@ class Scorer:
         nats, count, text_bytes, pending = 0.0, 0, 0, np.zeros(0)
         for tokens, real, scored in self._batches(corpus, windows, longest_row):
             # Read one batch late, so that the device has work meanwhile.
-            previous, pending = pending, self._summed(parameters, tokens, real, scored)
+            previous, pending = pending, self._summed(parameters, (tokens, real, scored))
             nats += np.asarray(previous).sum(dtype=np.float64)
             count += int(scored.sum())
             text_bytes += corpus.dataset.tokenizer.count_bytes(tokens[scored])

@@ -3,7 +3,7 @@
 import json
 import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from longloom.common.base.errors import require
@@ -12,14 +12,15 @@ from longloom.common.base.text import TextReader
 from longloom.common.hardware import HARDWARE_FLAGS
 from longloom.common.language import generation
 from longloom.common.language.evaluation import evaluate
-from longloom.common.language.network import LanguageModel
+from longloom.common.language.network import DEFAULT_TOKENS, LanguageModel
 from longloom.common.language.sampling import Sampling
 from longloom.common.loop import Outcome
 
 DATA_FLAG = Flag("data", str, "A file, folder or quoted glob, raw or prepared.", required=True)
 CHECKPOINT_FLAG = Flag("checkpoint", str, "best, last or a step.", "best")
+WORKDIR_FLAG = Flag("workdir", str, "The run folder.", required=True)
 LOADING_FLAGS = [
-    Flag("workdir", str, "The run folder.", required=True),
+    WORKDIR_FLAG,
     CHECKPOINT_FLAG,
     *HARDWARE_FLAGS,
     Flag("gin_param", list, "A setting to change, as NAME=VALUE. May be repeated.", []),
@@ -30,19 +31,44 @@ EVALUATE_FLAGS = [
     Flag("sequence_length", int, "The window. Default: the longest trained length."),
     Flag("batch_size", int, "Windows scored at a time."),
 ]
-GENERATE_FLAGS = [
-    *LOADING_FLAGS,
+PROMPT_FLAGS = [
     Flag("prompt", str, "The text to continue. Default: one prompt a line on standard input."),
     Flag("prompt_file", str, "A file whose whole text is the prompt."),
-    Flag("max_tokens", int, f"The most tokens to add. Default: {generation.DEFAULT_TOKENS}."),
-    Flag("temperature", float, "0 is greedy.", 1.0),
-    Flag("top_k", int, "Draw from the k likeliest tokens only.", 0),
-    Flag("top_p", float, "Draw from the likeliest tokens that make up this share.", 1.0),
     Flag("samples", int, "Continuations for each prompt.", 1),
-    Flag("seed", int, "Decides the draws.", 0),
-    Flag("batch_size", int, "Continuations made at a time.", 8),
     Flag("jsonl", bool, "Print `prompt` and its continuation `text` as a JSON line.", False),
 ]
+DRAWING_FLAGS = [
+    Flag("top_k", int, "Draw from the k likeliest tokens only.", 0),
+    Flag("top_p", float, "Draw from the likeliest tokens that make up this share.", 1.0),
+    Flag("seed", int, "Decides the draws.", 0),
+]
+GENERATE_FLAGS = [
+    *LOADING_FLAGS,
+    *PROMPT_FLAGS,
+    Flag("max_tokens", int, f"The most tokens to add. Default: {DEFAULT_TOKENS}."),
+    Flag("temperature", float, "0 is greedy.", 1.0),
+    *DRAWING_FLAGS,
+    Flag("batch_size", int, "Continuations made at a time.", 8),
+]
+
+
+def is_export(flags: Flags) -> bool:
+    require(
+        (flags.source is None) != (flags.export is None),
+        "Give --source to import, or --export to export.",
+    )
+    return flags.export is not None
+
+
+def read_prompts(flags: Flags) -> tuple[Iterable[str], int]:
+    """Also returns the batch size, which at a terminal waits for no second prompt."""
+    if flags.prompt_file is not None:
+        require(flags.prompt is None, "Give --prompt or --prompt_file, not both.")
+        return [TextReader().text(Path(flags.prompt_file).expanduser())], flags.batch_size
+    if flags.prompt is not None:
+        return [flags.prompt], flags.batch_size
+    at_once = min(flags.batch_size, flags.samples) if sys.stdin.isatty() else flags.batch_size
+    return _typed_prompts(), at_once
 
 
 def print_evaluation(model: LanguageModel, flags: Flags) -> None:
@@ -55,13 +81,7 @@ def print_samples(model: LanguageModel, flags: Flags) -> None:
     sampling = Sampling(
         temperature=flags.temperature, top_k=flags.top_k, top_p=flags.top_p, seed=flags.seed
     )
-    prompt = flags.prompt
-    if flags.prompt_file is not None:
-        require(prompt is None, "Give --prompt or --prompt_file, not both.")
-        prompt = TextReader().text(Path(flags.prompt_file).expanduser())
-    prompts = _typed_prompts() if prompt is None else [prompt]
-    interactive = prompt is None and sys.stdin.isatty()
-    batch_size = min(flags.batch_size, flags.samples) if interactive else flags.batch_size
+    prompts, batch_size = read_prompts(flags)
     pieces = generation.stream(
         model, prompts, flags.max_tokens, sampling, flags.samples, batch_size
     )
@@ -81,7 +101,7 @@ def print_next_steps(family: str, outcome: Outcome, model: LanguageModel) -> Non
     _write(f"Held-out bits per byte: {outcome.dev['bits_per_byte']:.3f}\n")
     if not model.tokenizer.has_text:
         return
-    length = min(generation.DEFAULT_TOKENS, model.trained_length or model.position_limit)
+    length = min(DEFAULT_TOKENS, model.trained_length or model.position_limit)
     sampling, prompt = Sampling(temperature=0.8), "" if model.start_token else "\n"
     (sample,) = generation.generate(model, [prompt], max_tokens=length, sampling=sampling)
     # A young model writes control characters, which would upset a terminal.

@@ -18,7 +18,7 @@ from longloom.common.loop import run_training
 from longloom.common.metrics import MetricsLog
 from longloom.common.parameters import Blueprint
 from longloom.common.run_folder import RunFolder
-from longloom.common.task import Phase, RunConfig, Summed, Task, one_budget
+from longloom.common.task import Phase, RunConfig, Summed, Task, with_implied
 
 SETTINGS = {
     "training.steps": 12,
@@ -35,7 +35,7 @@ class Regression(Task):
     )
 
     def __init__(self, changes=None, dev_losses=(), poisoned=None):
-        self.config = settings.override(RunConfig(), SETTINGS | one_budget(changes or {}))
+        self.config = settings.override(RunConfig(), SETTINGS | with_implied(changes or {}))
         self.fingerprints = {"train": "made up"}
         self._dev_losses, self._poisoned = iter(dev_losses), poisoned
         steps = grain.MapDataset.range(10**9)

@@ -102,3 +102,14 @@ def test_every_optimizer_descends_in_proportion_to_the_rate(name):
     for key in SHAPES:
         assert (small[key] * grads[key]).sum() < 0
         np.testing.assert_allclose(large[key], 2 * small[key], rtol=1e-4)
+
+
+def test_adam_has_tensorflows_form():
+    config = OptimizerConfig(name="adam", b2=0.99, epsilon=0.1)
+    optimizer, weights = build_optimizer(config, {"w": ("embed",)}, 0.5), {"w": np.zeros(1, "f")}
+    state, first, second = optimizer.init(weights), 0.0, 0.0
+    for t, grad in enumerate([0.3, -1.0, 2.0], start=1):
+        updates, state = optimizer.update({"w": np.float32([grad])}, state, weights)
+        first, second = 0.9 * first + 0.1 * grad, 0.99 * second + 0.01 * grad**2
+        expected = 0.5 * (1 - 0.99**t) ** 0.5 / (1 - 0.9**t) * first / (second**0.5 + 0.1)
+        np.testing.assert_allclose(updates["w"], -expected, rtol=1e-4)

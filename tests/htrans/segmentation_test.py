@@ -19,7 +19,9 @@ def logits(windows, **changes):
     return read(build(segment=windows * WINDOW, layers=1, **changes), IDS)[0]
 
 
-@pytest.mark.parametrize("variant", POSITIONS + RECURRENT, ids=lambda v: str([*v.values()][:3]))
+@pytest.mark.parametrize(
+    "variant", [*POSITIONS, *RECURRENT, {"ngrams": 4}], ids=lambda v: str([*v.values()][:3])
+)
 def test_segments_of_one_four_and_eight_windows_agree(variant):
     by_window = logits(1, **variant)
     np.testing.assert_allclose(logits(4, **variant, unrolled_windows=0), by_window, atol=1e-5)

@@ -28,6 +28,8 @@ SMALL = ModelConfig(
 EVERYTHING = {
     "memory_layers": (-1,),
     "recurrent_layers": (-1,),
+    "ngrams": 4,
+    "ngram_rows": 11,
     "feedback": True,
     "stack_window": WINDOW,
     "segment": 2 * WINDOW,

@@ -64,3 +64,14 @@ def test_gradients_cross_windows_but_not_segments():
     empty = plain.empty_context(2)
     last = jax.jit(jax.grad(lambda m: m(ids, start, empty, Noise.fixed(2))[0][:, WINDOW:].sum()))
     assert np.abs(last(plain).embedding[2 : 2 + WINDOW]).sum(axis=1).all()
+
+
+def test_ngrams_see_exactly_their_last_tokens():
+    ngrams = build(ngrams=4, ngram_rows=1009).ngrams
+    other = IDS.copy()
+    other[:, 9] = 1
+    before, after = (ngrams(ids, np.zeros((2, 4), np.int32))[0][0] for ids in (IDS, other))
+    changed = np.asarray(before != after).reshape(len(before), 4, -1).any(axis=-1)
+    assert [np.flatnonzero(x).tolist() for x in changed.T] == [
+        [*range(9, 11 + n)] for n in range(4)
+    ]

@@ -1,0 +1,49 @@
+"""Reads the variables of a TensorFlow checkpoint. Only that imports TensorFlow."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from longloom.common.base.errors import UserError, require
+
+
+def find_checkpoint(folder: Path) -> Path:
+    """Returns the .index file that the `checkpoint` file names, or else the newest one.
+
+    That file often holds a path of the machine that wrote it, so only its last part counts.
+    """
+    indexes = sorted(
+        folder.glob("*.index"), key=lambda p: list(map(int, re.findall(r"\d+", p.name)))
+    )
+    require(indexes, f"{folder} has no TensorFlow checkpoint: no .index file.")
+    pointer = folder / "checkpoint"
+    text = pointer.read_text(errors="replace") if pointer.is_file() else ""
+    named = re.search(r'^model_checkpoint_path: ".*?([^/\\"]+)"', text, re.MULTILINE)
+    return next((path for path in indexes if named and path.stem == named[1]), indexes[-1])
+
+
+def read_variables(index: Path, wanted: re.Pattern[str]) -> dict[str, np.ndarray]:
+    tensorflow = _tensorflow()
+    try:
+        reader = tensorflow.train.load_checkpoint(str(index.resolve().with_suffix("")))
+        names = filter(wanted.fullmatch, reader.get_variable_to_shape_map())
+        return {name: reader.get_tensor(name) for name in names}
+    except (tensorflow.errors.OpError, ValueError, IndexError, RuntimeError) as error:
+        raise UserError(f"The checkpoint {index} is damaged: {error}") from None
+
+
+def _tensorflow() -> Any:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+    try:
+        import tensorflow
+    except ImportError:
+        raise UserError(
+            "A TensorFlow checkpoint needs TensorFlow. In Longloom's folder, run: "
+            "pip install '.[tensorflow]'"
+        ) from None
+    if tensorflow.config.get_visible_devices("GPU"):  # It would take the memory that JAX needs.
+        tensorflow.config.set_visible_devices([], "GPU")
+    return tensorflow
