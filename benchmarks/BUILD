@@ -31,3 +31,27 @@ py_binary(
     ],
     deps = ["//htrans"],
 )
+
+py_binary(
+    name = "gpt2_qa",
+    srcs = [
+        "gpt2_qa.py",
+        "side_by_side.py",
+    ],
+    data = ["peers/gpt2_transformers.py"],
+    programs = {"@peers//:path": "LONGLOOM_PEER_PYTHON"},
+    tags = ["manual"],
+    deps = ["//gpt2_qa"],
+)
+
+py_binary(
+    name = "tokenize",
+    srcs = [
+        "japanese.py",
+        "side_by_side.py",
+    ],
+    data = ["peers/swe_transformers.py"],
+    programs = {"@peers//:path": "LONGLOOM_PEER_PYTHON"},
+    tags = ["manual"],
+    deps = ["//tokenize"],
+)

@@ -2,47 +2,45 @@
 
     LONGLOOM_TEST_DATA=DIR ./bazel run //benchmarks:htrans_presets
 
-The texts are the books in DIR/books, and Python's own source with every eighth file held out.
+The texts are the books in DIR/books, scored on Treasure Island, and Python's own source with
+every sixteenth file held out.
 """
 
-import os
 import shutil
 import statistics
 import sysconfig
 import tempfile
 from pathlib import Path
 
-from longloom.benchmarks.side_by_side import step_seconds
-from longloom.common.base.errors import require
+from longloom.benchmarks.side_by_side import step_seconds, test_data
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.htrans.evaluate import evaluate
 from longloom.htrans.load import load
 from longloom.htrans.presets import preset
 from longloom.htrans.train import train
 
-FLAGS = [Flag("steps", int, "Steps of 4,096 tokens for each model.", 300)]
+FLAGS = [Flag("steps", int, "Steps of 4,096 tokens for each model.", 150)]
 _NO_SUMMARIES = {"data.sample_every": 0, "training.eval_tokens": 4096}
 
 
 def python_source(folder: Path) -> Path:
     for i, file in enumerate(sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))):
-        split = folder / ("train" if i % 8 else "test")
+        split = folder / ("train" if i % 16 else "test")
         split.mkdir(parents=True, exist_ok=True)
         shutil.copy(file, split / f"{file.name}.txt")
     return folder
 
 
 def main(flags: Flags) -> None:
-    data = os.environ.get("LONGLOOM_TEST_DATA")
-    require(data, "Set LONGLOOM_TEST_DATA to the folder that holds books/.")
     budget = {"training.steps": flags.steps, "training.eval_every": flags.steps}
     print("| Text | Preset | Bits per byte | Tokens/s |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
-        for text in (Path(str(data), "books"), python_source(Path(scratch, "python"))):
+        books, python = test_data() / "books", python_source(Path(scratch, "python"))
+        for text, test in [(books, "test/treasure_island.txt"), (python, "test")]:
             for name in ("xl", "memorizing", "recurrent"):
                 config, run = preset(name, budget | _NO_SUMMARIES), Path(scratch, text.name + name)
                 train(config, data=text / "train", workdir=run)
-                score = evaluate(load(run), text / "test")["bits_per_byte"]
+                score = evaluate(load(run), text / test)["bits_per_byte"]
                 tokens = config.training.batch_size * config.model.segment
                 rate = tokens / statistics.median(step_seconds(run))
                 print(f"| {text.name} | `{name}` | {score:.3f} | {rate:,.0f} |", flush=True)

@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from longloom.common.base.errors import UserError
+from longloom.common.base.errors import UserError, require
 from longloom.common.base.logs import log
 
 
@@ -51,13 +51,23 @@ def trainer(name: str, family: str, flags: Sequence[str], steps: int) -> Contest
     return Contestant(name, command, lambda folder, _: step_seconds(folder / "run")[1:])
 
 
-def peer(name: str, command: Sequence[str | Path], steps: int) -> Contestant:
+def timed(name: str, command: Sequence[str | Path], steps: int) -> Contestant:
     """A program that prints its steps' seconds as JSON, of which the last `steps` count."""
 
     def read_seconds(_: Path, output: str) -> list[float]:
         return json.loads(output.splitlines()[-1])[-steps:]
 
-    return Contestant(name, lambda _: command, read_seconds, is_peer=True)
+    return Contestant(name, lambda _: command, read_seconds)
+
+
+def peer(name: str, command: Sequence[str | Path], steps: int) -> Contestant:
+    return dataclasses.replace(timed(name, command, steps), is_peer=True)
+
+
+def test_data() -> Path:
+    data = os.environ.get("LONGLOOM_TEST_DATA", "")
+    require(data, "Set LONGLOOM_TEST_DATA to the data folder. See docs/development.md.")
+    return Path(data)
 
 
 def books() -> list[str]:
@@ -71,7 +81,11 @@ def step_seconds(run: Path) -> list[float]:
 
 
 def compare(
-    contestants: Sequence[Contestant], tokens: int, rounds: int, extras: Sequence[Contestant] = ()
+    contestants: Sequence[Contestant],
+    work: float,
+    rounds: int,
+    extras: Sequence[Contestant] = (),
+    unit: str = "tokens",
 ) -> str:
     """Returns a table of median rates, their spread, and ratios to the fastest peer.
 
@@ -80,9 +94,12 @@ def compare(
     for contestant in [*contestants] * rounds + [*extras]:
         contestant.run()
     best_peer = min(statistics.median(c.seconds) for c in contestants if c.is_peer)
-    lines = [f"{'':34}{'tokens/s':>9}{'slowest':>9}{'fastest':>9}{'ratio':>7}{'peak GiB':>10}"]
+    lines = [f"{'':34}{unit + '/s':>9}{'slowest':>9}{'fastest':>9}{'ratio':>7}{'peak GiB':>10}"]
     for c in [*contestants, *extras]:
         median = statistics.median(c.seconds)
-        rates = "".join(f"{tokens / s:9,.0f}" for s in (median, max(c.seconds), min(c.seconds)))
+        places = 0 if work / median > 100 else 2
+        rates = "".join(
+            f"{work / s:9,.{places}f}" for s in (median, max(c.seconds), min(c.seconds))
+        )
         lines.append(f"{c.name:34}{rates}{best_peer / median:7.2f}{c.peak_bytes / 2**30:10.2f}")
     return "\n".join(lines)

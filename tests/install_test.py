@@ -61,3 +61,11 @@ def test_the_memory_example(shell):
     flags = ["--steps=2", "--batch_size=2", "--gin_param=model.layers=2"]
     out = shell(CHECKOUT / "examples" / "memory.sh", "text", "text", "memory", *flags)
     assert out.count('"bits_per_byte"') == 3
+
+
+def test_the_answers_example(shell):
+    shell("sh", "-c", "printf 'question,answer\\nwarp?,along\\nweft?,across\\n' >faq.csv")
+    script = CHECKOUT / "examples" / "answers.sh"
+    out = shell(script, "faq.csv", "faq.csv", "faq", "--preset=tiny", "--steps=60")
+    assert '"exact_match": 100' in out
+    assert "model.safetensors" in shell("ls", "faq/model")

@@ -12,6 +12,7 @@ package_group(
 package_group(
     name = "models",
     packages = [
+        "//gpt2_qa",
         "//htrans",
         "//reformer",
     ],

@@ -13,6 +13,17 @@ cd "${{BUILD_WORKING_DIRECTORY:-.}}"
 exec "$LONGLOOM_PYTHON" -P -m {module} "$@"
 """
 
+# What a test needs from the user's environment to reach the Hub.
+_HUB_VARIABLES = [
+    "HF_ENDPOINT",
+    "HF_HUB_DISABLE_XET",
+    "HF_HUB_DOWNLOAD_TIMEOUT",
+    "HF_HUB_ETAG_TIMEOUT",
+    "HTTPS_PROXY",
+    "REQUESTS_CA_BUNDLE",
+    "SSL_CERT_FILE",
+]
+
 _LIBRARY_ATTRS = {
     "data": attr.label_list(allow_files = True),
     "deps": attr.label_list(),
@@ -49,11 +60,12 @@ def _binary(ctx):
     return _launcher(ctx, "longloom." + ctx.files.srcs[0].short_path.removesuffix(".py").replace("/", "."))
 
 def _test(ctx):
-    return _launcher(ctx, "pytest -p no:cacheprovider " + ctx.files.srcs[0].short_path)
+    launcher = _launcher(ctx, "pytest -p no:cacheprovider " + ctx.files.srcs[0].short_path)
+    return launcher + ([RunEnvironmentInfo({"LONGLOOM_TEST_HUB": "1"}, _HUB_VARIABLES)] if ctx.attr.hub else [])
 
 py_library = rule(implementation = _library, attrs = _LIBRARY_ATTRS)
 py_binary = rule(implementation = _binary, attrs = _PROGRAM_ATTRS, executable = True)
-py_test = rule(implementation = _test, attrs = _PROGRAM_ATTRS, test = True)
+py_test = rule(implementation = _test, attrs = _PROGRAM_ATTRS | {"hub": attr.bool()}, test = True)
 
 def py_tools(name, tools, **kwargs):
     """A folder's library, and a program for each of its files that `tools` names.
@@ -84,7 +96,8 @@ def py_tests(name, deps, tags = {}, data = []):
             srcs = [file],
             data = data,
             deps = deps + ["//tests:support"],
-            programs = {"@peers//:path": "LONGLOOM_PEER_PYTHON"} if tag == "peer" else {},
+            programs = {"@peers//:path": "LONGLOOM_PEER_PYTHON"} if tag in ("peer", "hub") else {},
+            hub = tag == "hub",
             tags = [tag, "manual"] if tag else [],
             timeout = "long",
         )

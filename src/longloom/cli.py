@@ -8,9 +8,10 @@ from longloom.common.base.flags import run_tool
 
 TOOLS = {
     "tokenize": ("train", "encode", "decode"),
-    "datasets": ("documents", "inspect"),
+    "datasets": ("documents", "pairs", "inspect"),
     "reformer": ("train", "evaluate", "generate", "convert"),
     "htrans": ("train", "evaluate", "generate", "convert"),
+    "gpt2_qa": ("train", "evaluate", "generate", "convert"),
     "common": ("devices",),
 }
 _USAGE = "\n".join(

@@ -1,0 +1,71 @@
+"""Times GPT-2 124M against Transformers on the CPU: fine-tuning on E2E, and greedy decoding.
+
+LONGLOOM_TEST_DATA=DIR ./bazel run //benchmarks:gpt2_qa
+"""
+
+import itertools
+import json
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from longloom.benchmarks.side_by_side import Contestant, compare, peer, test_data, timed, trainer
+from longloom.common.base.errors import require
+from longloom.common.base.flags import Flag, Flags, run_tool
+from longloom.common.language import generation
+from longloom.common.language.sampling import Sampling
+from longloom.gpt2_qa.convert import import_model
+from longloom.gpt2_qa.load import load
+
+FLAGS = [
+    Flag("steps", int, "Timed training steps in each process.", 4),
+    Flag("rounds", int, "Processes for each contestant, in turn.", 2),
+    Flag("decode", str, "Only time decoding with this run folder, and print the seconds."),
+]
+_MODEL, _PAIRS = "openai-community/gpt2", 8
+_PROMPT, _TOKENS, _ANSWERS = "The loom stood by the window, and", 64, 3
+
+
+def time_decoding(workdir: str) -> list[float]:
+    """Takes prompts one after the other, as `generate` does from its standard input."""
+    prompts, sampling = [_PROMPT] * (_ANSWERS + 1), Sampling(temperature=0, min_tokens=_TOKENS)
+    answers = generation.whole(load(workdir), prompts, _TOKENS, sampling, 1, 1)
+    times = [time.perf_counter() for _ in answers]
+    return [later - earlier for earlier, later in itertools.pairwise(times)]
+
+
+def transformers(steps: int, **workload: object) -> Contestant:
+    script = Path(__file__).parent / "peers" / "gpt2_transformers.py"
+    arguments = [json.dumps({"model": _MODEL, **workload}), str(steps + 1)]
+    return peer("Transformers", [os.environ["LONGLOOM_PEER_PYTHON"], script, *arguments], steps)
+
+
+def main(flags: Flags) -> None:
+    if flags.decode:
+        print(json.dumps(time_decoding(flags.decode)))
+        return
+    require(flags.steps > 0 and flags.rounds > 0, "--steps and --rounds must be at least 1.")
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    data = str(test_data() / "qa" / "e2e" / "trainset_fifth.csv")
+    ours = [f"--base_model={_MODEL}", f"--train={data}", f"--batch_size={_PAIRS}"]
+    contestants = [
+        trainer(
+            "Longloom", "gpt2_qa", [*ours, "--gin_param=training.eval_tokens=512"], flags.steps
+        ),
+        transformers(flags.steps, data=data, pairs=_PAIRS),
+    ]
+    print(compare(contestants, _PAIRS, flags.rounds, unit="pairs"), end="\n\n", flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        import_model(_MODEL, folder)
+        command = [sys.executable, "-P", "-m", "longloom.benchmarks.gpt2_qa", f"--decode={folder}"]
+        contestants = [
+            timed("Longloom", command, _ANSWERS),
+            transformers(_ANSWERS, prompt=_PROMPT, tokens=_TOKENS),
+        ]
+        print(compare(contestants, _TOKENS, flags.rounds))
+
+
+if __name__ == "__main__":
+    run_tool(__doc__, FLAGS, main)

@@ -1,0 +1,136 @@
+"""What `--base_model` names: a Hub model, a Hugging Face or TensorFlow folder, or a run."""
+
+import dataclasses
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from longloom.common import tensorflow_weights, torch_weights
+from longloom.common.base import hub, settings
+from longloom.common.base.errors import UserError, require
+from longloom.common.base.files import PathLike, read_json
+from longloom.common.parameters import Parameters
+from longloom.common.run_folder import RunFolder
+from longloom.gpt2_qa import hugging_face, weight_names
+from longloom.gpt2_qa.config import FAMILY, Gpt2Config, ModelConfig
+from longloom.gpt2_qa.load import merged_parameters
+from longloom.tokenize.load import has_tokenizer, load_tokenizer
+from longloom.tokenize.tokenizer import Tokenizer
+
+_HUB_FILES = [[hugging_face.CONFIG, file] for file in ("model.safetensors", "pytorch_model.bin")]
+_HPARAMS = {"n_vocab": "vocab_size", "n_ctx": "context", "n_embd": "width"}
+_HPARAMS |= {"n_head": "heads", "n_layer": "layers"}
+_JAPANESE_VOCABULARY = "ja-bpe.txt"
+_SAMPLED_BYTES = 1 << 20
+
+
+@dataclasses.dataclass(frozen=True)
+class BaseModel:
+    name: PathLike
+    settings: dict[str, Any]
+    """Its sizes, and its direction and limits if it was trained on pairs."""
+    tokenizer_name: PathLike | None
+    fingerprint: str
+    parameters: Callable[[], Parameters]
+    """Reads the weights, which a run that resumes does not need."""
+
+    def tokenizer(self, asked: Tokenizer | None) -> Tokenizer:
+        """Returns the tokenizer that was asked for, if it can be the model's, or else its own."""
+        if asked is None:
+            require(
+                self.tokenizer_name,
+                f"{self.name} has no tokenizer with it. Name its own with --tokenizer.",
+            )
+            asked = load_tokenizer(self.tokenizer_name)
+        elif self.tokenizer_name and Path(self.tokenizer_name, "tokenizer").is_dir():
+            own = load_tokenizer(self.tokenizer_name, clean=asked.clean).fingerprint
+            require(asked.fingerprint == own, f"{self.name} has the tokenizer {own}, not this one.")
+        size = self.settings["model.vocab_size"]
+        require(
+            size * 0.9 <= asked.vocab_size <= size or Path(self.name, "tokenizer").is_dir(),
+            f"The tokenizer has {asked.vocab_size:,} ids, and the vocabulary of {self.name} has "
+            f"{size:,}. Name the model's own with --tokenizer.",
+        )
+        return asked
+
+
+def open_base_model(name: PathLike) -> BaseModel:
+    folder = Path(name).expanduser()
+    if hub.is_hub_name(name):
+        return _from_hugging_face(name, hub.download(str(name), *_HUB_FILES), name)
+    require(folder.is_dir(), f"The model folder {name} does not exist.")
+    if (folder / "run.json").exists():
+        return _from_run(RunFolder(folder))
+    if (folder / "hparams.json").exists():
+        return _from_tensorflow(folder)
+    if (folder / hugging_face.CONFIG).exists():
+        return _from_hugging_face(folder, folder, folder if has_tokenizer(folder) else None)
+    raise UserError(f"{name} is no model: it has no config.json, hparams.json or run.json.")
+
+
+def _from_run(run: RunFolder) -> BaseModel:
+    config, step = run.config(FAMILY, Gpt2Config), run.checkpoints.find("best")
+    own = {
+        name: value
+        for name, value in settings.flatten(config).items()
+        if name.startswith(("model.", "data.")) and "lora" not in name
+    }
+    fingerprint = _fingerprint(
+        [run.path / "run.json", *run.path.glob("checkpoints/0/_CHECKPOINT*")]
+    )
+    return BaseModel(
+        run.path,
+        own,
+        run.path,
+        f"{fingerprint}-{step}",
+        lambda: merged_parameters(run, config, step),
+    )
+
+
+def _from_hugging_face(name: PathLike, folder: Path, tokenizer: PathLike | None) -> BaseModel:
+    found = hugging_face.read_settings(folder, name)
+
+    def read() -> Parameters:
+        weights = torch_weights.read_weights(folder)
+        return weight_names.from_hugging_face(weights, _model(found), name)
+
+    return BaseModel(name, found, tokenizer, _fingerprint(torch_weights.find_weights(folder)), read)
+
+
+def _from_tensorflow(folder: Path) -> BaseModel:
+    record, index = read_json(folder / "hparams.json"), tensorflow_weights.find_checkpoint(folder)
+    missing = [name for name in _HPARAMS if name not in record]
+    require(not missing, f"{folder / 'hparams.json'} lacks {', '.join(missing)}.")
+    found = {
+        f"model.{name}": getattr(ModelConfig, name)
+        for name in ("ff_width", "activation", "epsilon")
+    }
+    found |= {f"model.{ours}": record[name] for name, ours in _HPARAMS.items()}
+    # Only the original's pair trainer writes this one.
+    limit = record.get("n_prediction")
+    found |= {"data.plain": True} if limit is None else {"data.answer_tokens": limit}
+    # The original looks for its vocabulary where the user stands.
+    files = (place / _JAPANESE_VOCABULARY for place in (folder, folder.parent, Path()))
+    tokenizer = folder if has_tokenizer(folder) else next(filter(Path.is_file, files), None)
+
+    def read() -> Parameters:
+        weights = tensorflow_weights.read_variables(index, weight_names.TENSORFLOW_WEIGHT)
+        return weight_names.from_tensorflow(weights, _model(found), folder)
+
+    return BaseModel(folder, found, tokenizer, _fingerprint([index]), read)
+
+
+def _model(found: dict[str, Any]) -> ModelConfig:
+    return settings.override(Gpt2Config(), found).model
+
+
+def _fingerprint(files: list[Path]) -> str:
+    """Both ends of each file tell models apart, without reading gigabytes."""
+    digest = hashlib.sha256()
+    for path in files:
+        with path.open("rb") as file:
+            digest.update(file.read(_SAMPLED_BYTES))
+            file.seek(max(0, path.stat().st_size - _SAMPLED_BYTES))
+            digest.update(file.read())
+    return digest.hexdigest()[:12]

@@ -1,0 +1,96 @@
+"""Loads a GPT-2 from its run folder."""
+
+import dataclasses
+
+import numpy as np
+
+from longloom.common.base import settings
+from longloom.common.base.errors import require
+from longloom.common.base.files import PathLike
+from longloom.common.base.flags import Flag, Flags
+from longloom.common.base.logs import log
+from longloom.common.hardware import HARDWARE_FLAGS, Hardware
+from longloom.common.language.network import LanguageModel
+from longloom.common.language.tools import CHECKPOINT_FLAG, WORKDIR_FLAG
+from longloom.common.parameters import Parameters
+from longloom.common.run_folder import RunFolder
+from longloom.gpt2_qa import lora
+from longloom.gpt2_qa.config import FAMILY, Gpt2Config
+from longloom.gpt2_qa.model import blueprint
+from longloom.tokenize.load import READ_TAGS_FLAG, load_tokenizer
+
+LOADING_FLAGS = [
+    WORKDIR_FLAG,
+    CHECKPOINT_FLAG,
+    *HARDWARE_FLAGS,
+    READ_TAGS_FLAG,
+    Flag("train_type", str, "QtoA or AtoQ. Default: as the model was trained."),
+]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class PairModel(LanguageModel):
+    """A prompt is a source, and its continuation is the target."""
+
+    config: Gpt2Config
+
+    def frame(self, ids: np.ndarray, max_tokens: int | None) -> tuple[np.ndarray, int]:
+        if self.config.data.plain:
+            return super().frame(ids if len(ids) else np.array([self.tokenizer.end_id]), max_tokens)
+        source_limit, target_limit = self.config.limits
+        if len(ids) >= source_limit:
+            log.warning(f"A prompt of {len(ids):,} tokens is truncated to {source_limit - 1:,}.")
+        framed = np.append(ids[: source_limit - 1], self.tokenizer.separator_id)
+        return super().frame(framed, max_tokens or target_limit)
+
+
+def load(
+    workdir: PathLike,
+    *,
+    checkpoint: str | int = "best",
+    hardware: Hardware | None = None,
+    direction: str | None = None,
+    read_tags: bool = False,
+) -> PairModel:
+    """Loads a checkpoint, with its LoRA adapters merged in."""
+    hardware, run = hardware or Hardware(), RunFolder(workdir)
+    trained, step = run.config(FAMILY, Gpt2Config), run.checkpoints.find(checkpoint)
+    require(
+        direction in (None, trained.data.direction) or not run.describe()["data"],
+        f"{workdir} was trained {trained.data.direction}, not {direction}.",
+    )
+    changes = {"model.lora_rank": 0} | (
+        {"data.direction": direction, "data.plain": False} if direction else {}
+    )
+    config = settings.override(trained, changes)
+    hardware.start()
+    model = blueprint(config.model, hardware.dtype)
+    return PairModel(
+        config=config,
+        blueprint=model,
+        parameters=merged_parameters(run, trained, step),
+        tokenizer=load_tokenizer(run.path, read_tags=read_tags),
+        mesh=hardware.build_mesh(model.size),
+        step=step,
+        trained_length=config.model.context,
+        position_limit=config.model.context,
+        start_token=False,
+        left_padding=True,
+        min_tokens=0 if config.data.plain else 1,
+    )
+
+
+def merged_parameters(run: RunFolder, config: Gpt2Config, step: int) -> Parameters:
+    parameters = run.checkpoints.parameters(step)
+    blueprint(config.model).check(parameters, f"Step {step} of {run.path}")
+    return lora.merged(parameters, config.model.lora_scale)
+
+
+def load_from_flags(flags: Flags) -> PairModel:
+    return load(
+        flags.workdir,
+        checkpoint=flags.checkpoint,
+        hardware=Hardware.from_flags(flags),
+        direction=flags.train_type,
+        read_tags=flags.read_tags,
+    )

@@ -1,0 +1,141 @@
+"""GPT-2, over packed pairs for training and with a cache for decoding."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Bool, Float, Int
+
+from longloom.common import layers
+from longloom.common.parameters import Blueprint
+from longloom.gpt2_qa.config import ModelConfig
+from longloom.gpt2_qa.lora import Projection
+from longloom.gpt2_qa.packing import Row
+
+_MASKED = -1e10
+
+
+class Cache(NamedTuple):
+    """Prompts are padded on the left, so that all rows write the same slot."""
+
+    keys: list[Float[Array, "batch head slot d"]]
+    values: list[Float[Array, "batch head slot d"]]
+    real: Bool[Array, "batch slot"]
+    filled: Int[Array, ""]
+
+
+def attend(
+    queries: Float[Array, "batch head time d"],
+    keys: Float[Array, "batch head slot d"],
+    values: Float[Array, "batch head slot d"],
+    visible: Bool[Array, "#batch 1 time slot"],
+) -> Float[Array, "batch time width"]:
+    scores = layers.widened(queries * queries.shape[-1] ** -0.5 @ keys.mT)
+    weights = jax.nn.softmax(jnp.where(visible, scores, _MASKED))
+    return layers.join_heads(weights.astype(values.dtype) @ values)
+
+
+class Block(nnx.Module):
+    def __init__(self, config: ModelConfig, dtype: DTypeLike, rngs: nnx.Rngs):
+        embed, heads = ("embed", config.width), ("heads", config.width)
+        hidden = ("mlp", config.ff_width or 4 * config.width)
+        project = functools.partial(Projection, config=config, dtype=dtype, rngs=rngs)
+        self.attention_norm = layers.layer_norm(config.width, config.epsilon, rngs)
+        self.qkv, self.out = project(embed, ("qkv", 3 * config.width)), project(heads, embed)
+        self.ff_norm = layers.layer_norm(config.width, config.epsilon, rngs)
+        self.up, self.down = project(embed, hidden), project(hidden, embed)
+        self.activation = config.activation
+
+    def queries_keys_values(self, x: Float[Array, "*rest width"]) -> Float[Array, "*rest all"]:
+        return self.qkv(self.attention_norm(x))
+
+    def finish(
+        self, x: Float[Array, "*rest width"], attended: Float[Array, "*rest width"]
+    ) -> Float[Array, "*rest width"]:
+        x = x + self.out(attended)
+        return x + self.down(layers.ACTIVATIONS[self.activation](self.up(self.ff_norm(x))))
+
+
+class Gpt2(nnx.Module):
+    def __init__(self, config: ModelConfig, dtype: DTypeLike, rngs: nnx.Rngs):
+        self.config, self.dtype = config, dtype
+        self.words = layers.table(("vocab", config.vocab_size), config.width, rngs, 0.02)
+        self.positions = layers.table(("position", config.context), config.width, rngs, 0.01)
+        self.blocks = nnx.List([Block(config, dtype, rngs) for _ in range(config.layers)])
+        self.final_norm = layers.layer_norm(config.width, config.epsilon, rngs)
+
+    def scored_logits(self, row: Row) -> Float[Array, "scored vocab"]:
+        """Only attention sees the pairs side by side and padded. The rest takes the packed row."""
+        x = self._embed(row.tokens, row.positions)
+        causal = jnp.tri(row.slots.shape[1], dtype=bool)[None, None]
+        for block in self.blocks:
+            by_pair = _take(block.queries_keys_values(x), row.slots)
+            attended = attend(*self._split(by_pair), causal).reshape(-1, self.config.width)
+            attended = _take(attended, row.places)
+            if block is self.blocks[-1]:
+                x, attended = _take(x, row.scored), _take(attended, row.scored)
+            x = block.finish(x, attended)
+        return self._logits(x)
+
+    def summed_loss(self, row: Row) -> tuple[Float[Array, ""], Int[Array, ""]]:
+        """Returns the loss in nats, and the number of target ids."""
+        nats = optax.softmax_cross_entropy_with_integer_labels(self.scored_logits(row), row.labels)
+        counted = row.scored < len(row.tokens)
+        return nats.sum(where=counted), counted.sum()
+
+    def empty_cache(self, batch: int, capacity: int) -> Cache:
+        shape = (batch, self.config.heads, capacity, self.config.width // self.config.heads)
+        keys, values = ([jnp.zeros(shape, self.dtype) for _ in self.blocks] for _ in range(2))
+        return Cache(keys, values, jnp.zeros((batch, capacity), bool), jnp.int32(0))
+
+    def prefill(self, previous: Int[Array, "batch time"], cache: Cache) -> Cache:
+        return self._extend(previous, cache)[1]
+
+    def decode(
+        self, previous: Int[Array, " batch"], cache: Cache
+    ) -> tuple[Float[Array, "batch vocab"], Cache]:
+        x, cache = self._extend(previous[:, None], cache)
+        return self._logits(x[:, 0]), cache
+
+    def _extend(self, tokens: Int[Array, "batch time"], cache: Cache) -> tuple[Array, Cache]:
+        write: Callable[..., Array] = functools.partial(
+            jax.lax.dynamic_update_slice_in_dim, start_index=cache.filled
+        )
+        positions = cache.real.sum(axis=1, keepdims=True) + (tokens >= 0).cumsum(axis=1) - 1
+        x, real = self._embed(tokens, positions), write(cache.real, tokens >= 0, axis=1)
+        reached = jnp.arange(real.shape[1]) <= cache.filled + jnp.arange(tokens.shape[1])[:, None]
+        keys, values = [], []
+        for block, old_keys, old_values in zip(self.blocks, cache.keys, cache.values, strict=True):
+            queries, new_keys, new_values = self._split(block.queries_keys_values(x))
+            keys.append(write(old_keys, new_keys, axis=2))
+            values.append(write(old_values, new_values, axis=2))
+            x = block.finish(
+                x, attend(queries, keys[-1], values[-1], reached & real[:, None, None])
+            )
+        return x, Cache(keys, values, real, cache.filled + tokens.shape[1])
+
+    def _embed(self, tokens: Array, positions: Array) -> Array:
+        words = self.words[...].take(tokens, axis=0, mode="clip")
+        return words + self.positions[...].take(positions, axis=0, mode="clip")
+
+    def _split(self, qkv: Float[Array, "batch time all"]) -> tuple[Array, Array, Array]:
+        q, k, v = (layers.split_heads(x, self.config.heads) for x in jnp.split(qkv, 3, axis=-1))
+        return q, k, v
+
+    def _logits(self, x: Float[Array, "rows width"]) -> Float[Array, "rows vocab"]:
+        x, words = self.final_norm(x).astype(self.dtype), self.words[...].astype(self.dtype)
+        return layers.widened(jnp.einsum("rw,vw->rv", x, words))
+
+
+def _take(x: Float[Array, "rows size"], index: Int[Array, "*shape"]) -> Float[Array, "*shape size"]:
+    """An index past the end gives zeros."""
+    return x.at[index].get(mode="fill", fill_value=0)
+
+
+def blueprint(config: ModelConfig, dtype: DTypeLike = "float32") -> Blueprint[Gpt2]:
+    return Blueprint(lambda rngs: Gpt2(config, dtype, rngs))

@@ -1,0 +1,33 @@
+"""The loss of a set of pairs."""
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+from jaxtyping import Array
+
+from longloom.common import hardware
+from longloom.common.parameters import Blueprint, Parameters
+from longloom.gpt2_qa.examples import Examples
+from longloom.gpt2_qa.model import Gpt2
+from longloom.gpt2_qa.packing import Row, scoring_batches
+
+_ROW_TOKENS = 1024
+
+
+def rows_loss(model: Gpt2, rows: Row) -> tuple[Array, Array]:
+    """Returns the loss in nats of a device's one row, and the number of its labels."""
+    return model.summed_loss(jax.tree.map(lambda x: x.squeeze(0), rows))
+
+
+class Scorer:
+    def __init__(self, blueprint: Blueprint[Gpt2], mesh: Mesh, examples: Examples):
+        def summed(parameters: Parameters, rows: Row) -> Array:
+            return rows_loss(blueprint.bind(parameters), rows)[0][None]
+
+        self._summed, self._labels = hardware.by_rows(summed, mesh), int(examples.sizes[:, 1].sum())
+        pairs = min(_ROW_TOKENS / examples.sizes[:, 0].mean(), len(examples) / mesh.size)
+        self._batches = scoring_batches(examples, int(np.ceil(pairs)) * mesh.size, mesh.size)
+
+    def __call__(self, parameters: Parameters) -> dict[str, float]:
+        sums = [self._summed(parameters, rows) for rows in self._batches]
+        return {"tokens": self._labels, "loss": float(np.sum(sums, dtype=float)) / self._labels}
