@@ -71,18 +71,18 @@ class Checkpoints:
         return jax.tree.unflatten(jax.tree.structure(like), [stored[name] for name in names])
 
     def save(self, position: Position, parameters: Parameters, training_state: Any = None) -> None:
-        """Copies the arrays and returns. They are written while training goes on."""
+        """Returns once Orbax has copied the arrays. They are written while training goes on."""
         self.wait()
         items = {"parameters": parameters, "training": _by_name(training_state)}
-        copies = jax.tree.map(np.array, {name: item for name, item in items.items() if item})
+        arrays = jax.tree.map(np.asarray, {name: item for name, item in items.items() if item})
         require(
-            all(np.isfinite(array).all() for array in copies["parameters"].values()),
+            all(np.isfinite(array).all() for array in arrays["parameters"].values()),
             f"The weights at step {position.step} are not finite, and were not saved.",
         )
         self._writer = self._writer or ocp.AsyncCheckpointer(ocp.CompositeCheckpointHandler())
         arguments = ocp.args.Composite(
             position=ocp.args.JsonSave(dataclasses.asdict(position)),
-            **{name: ocp.args.PyTreeSave(copy) for name, copy in copies.items()},
+            **{name: ocp.args.PyTreeSave(item) for name, item in arrays.items()},
         )
         self._writer.save(self._path(position.step), args=arguments)
 

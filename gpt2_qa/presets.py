@@ -25,8 +25,10 @@ _DEFAULT = {
     "model.width": 128,
     "model.heads": 4,
     "model.layers": 4,
+    "training.steps": 500,
     "training.batch_size": 32,
-    "schedule.learning_rate": 2e-3,
+    "optimizer.name": "muon",
+    "schedule.learning_rate": 0.01,
     "schedule.decay_start": 0.3,
 }
 
@@ -37,7 +39,7 @@ _TINY = {
     "model.layers": 2,
     "training.steps": 20,
     "training.batch_size": 8,
-    "schedule.learning_rate": 0.01,
+    "optimizer.name": "adamw",
     "schedule.warmup_steps": 2,
 }
 

@@ -74,10 +74,10 @@ def test_enough_beams_find_the_best_of_all_answers(model):
         logits = logits_after(model, prompt, answer[:-1])[-len(answer) :]
         return (logits[range(len(answer)), answer] - np.log(np.exp(logits).sum(-1))).mean()
 
-    every = [[*a, END][:3] for n in (1, 2, 3) for a in itertools.product((1, 2, 3), repeat=n)]
+    every = [[*a, END][:4] for n in (2, 3, 4) for a in itertools.product((1, 2, 3), repeat=n)]
     best = [[i for i in max(every, key=lambda a: score(p, a)) if i != END] for p in PROMPTS]
-    assert answers(model, 3, beams=4, min_tokens=1) != answers(model, 3, min_tokens=1)
-    assert answers(model, 3, beams=40, min_tokens=1) == best
+    assert answers(model, 4, min_tokens=2) != best
+    assert answers(model, 4, beams=120, min_tokens=2) == best
 
 
 def test_dropping_repeats_keeps_a_short_last_piece():
