@@ -1,6 +1,7 @@
 """What `--base_model` names: a Hub model, a Hugging Face or TensorFlow folder, or a run."""
 
 import dataclasses
+import functools
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
@@ -10,6 +11,7 @@ from longloom.common import tensorflow_weights, torch_weights
 from longloom.common.base import hub, settings
 from longloom.common.base.errors import UserError, require
 from longloom.common.base.files import PathLike, read_json
+from longloom.common.base.logs import log
 from longloom.common.parameters import Parameters
 from longloom.common.run_folder import RunFolder
 from longloom.gpt2_qa import hugging_face, weight_names
@@ -23,6 +25,7 @@ _HPARAMS = {"n_vocab": "vocab_size", "n_ctx": "context", "n_embd": "width"}
 _HPARAMS |= {"n_head": "heads", "n_layer": "layers"}
 _JAPANESE_VOCABULARY = "ja-bpe.txt"
 _SAMPLED_BYTES = 1 << 20
+_LEAST_USED_SHARE = 0.9
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,11 +50,10 @@ class BaseModel:
             own = load_tokenizer(self.tokenizer_name, clean=asked.clean).fingerprint
             require(asked.fingerprint == own, f"{self.name} has the tokenizer {own}, not this one.")
         size = self.settings["model.vocab_size"]
-        require(
-            size * 0.9 <= asked.vocab_size <= size or Path(self.name, "tokenizer").is_dir(),
-            f"The tokenizer has {asked.vocab_size:,} ids, and the vocabulary of {self.name} has "
-            f"{size:,}. Name the model's own with --tokenizer.",
-        )
+        sizes = f"The tokenizer has {asked.vocab_size:,} ids, and {self.name} has {size:,}."
+        require(asked.vocab_size <= size, f"{sizes} Name the model's own with --tokenizer.")
+        if asked.vocab_size < _LEAST_USED_SHARE * size:
+            log.warning(f"{sizes} Is it the model's own?")
         return asked
 
 
@@ -76,16 +78,10 @@ def _from_run(run: RunFolder) -> BaseModel:
         for name, value in settings.flatten(config).items()
         if name.startswith(("model.", "data.")) and "lora" not in name
     }
-    fingerprint = _fingerprint(
-        [run.path / "run.json", *run.path.glob("checkpoints/0/_CHECKPOINT*")]
-    )
-    return BaseModel(
-        run.path,
-        own,
-        run.path,
-        f"{fingerprint}-{step}",
-        lambda: merged_parameters(run, config, step),
-    )
+    # Orbax's metadata holds the moment of saving, which tells two runs with one config apart.
+    fingerprint = _fingerprint(list(run.path.glob(f"checkpoints/{step}/_CHECKPOINT_METADATA")))
+    read = functools.partial(merged_parameters, run, config, step)
+    return BaseModel(run.path, own, run.path, fingerprint, read)
 
 
 def _from_hugging_face(name: PathLike, folder: Path, tokenizer: PathLike | None) -> BaseModel:

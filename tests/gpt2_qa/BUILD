@@ -9,6 +9,7 @@ py_tests(
     tags = {
         "japanese_test": "slow",
         "pretrained_test": "hub",
+        "training_test": "slow",
         "transformers_test": "peer",
     },
     deps = ["//gpt2_qa"],

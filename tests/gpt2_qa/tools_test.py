@@ -92,7 +92,8 @@ def test_a_tensorflow_checkpoint_imports_with_the_same_logits(tool, tmp_path):
     network, ids = build(), list(range(100, 130))
     source = write_checkpoint(tmp_path / "theirs", parameters_of(network), n_prediction=20)
     flags = "--source", source, "--workdir", tmp_path / "run"
-    tool("gpt2_qa.convert", *flags).refused("--tokenizer")
+    assert "no tokenizer" in tool("gpt2_qa.convert", *flags[:3], tmp_path / "bare").err
+    tool("gpt2_qa.generate", "--workdir", tmp_path / "bare", "--prompt=x").refused("--tokenizer")
     assert tool("gpt2_qa.convert", *flags, "--tokenizer=bytes", "--train_type=AtoQ").status == 0
     model = load(tmp_path / "run")
     logits = all_logits(model.blueprint.bind(model.parameters), ids)

@@ -8,6 +8,8 @@ py_tests(
     ],
     tags = {
         "books_test": "slow",
+        "duplication_test": "slow",
+        "memory_test": "slow",
         "transformers_test": "peer",
         "trax_test": "peer",
     },
