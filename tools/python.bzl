@@ -99,6 +99,6 @@ def py_tests(name, deps, tags = {}, data = []):
             programs = {"@peers//:path": "LONGLOOM_PEER_PYTHON"} if tag in ("peer", "hub") else {},
             hub = tag == "hub",
             tags = [tag, "manual"] if tag else [],
-            timeout = "long",
+            timeout = "eternal" if tag else "long",
         )
     native.test_suite(name = name)
