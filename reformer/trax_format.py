@@ -126,10 +126,13 @@ def write(folder: Path, config: ModelConfig, parameters: Parameters, step: int) 
     length = config.position_limit
     buckets = np.zeros((config.heads, config.lsh_rounds * length), np.int32)
     keys = np.arange(2 * config.heads, dtype=np.uint32).reshape(-1, 2)
+    # Each dropout layer keeps its rate as state: two in every layer, and one at either end.
+    rate = np.array(config.dropout, np.float32)
+    state = [x for kind in config.kinds for x in [buckets, keys] * (kind == "lsh") + [rate, rate]]
     saved = {
         "step": step,
         "flat_weights": [_as_trax(name, parameters[name], config) for name in _names(config)],
-        "flat_state": [buckets, keys] * config.kinds.count("lsh"),
+        "flat_state": [rate, *state, rate],
         "input_signature": np.zeros((1, length), np.int32),
     }
     with gzip.open(folder / CHECKPOINT, "wb", compresslevel=2) as file:

@@ -80,6 +80,8 @@ def test_a_saved_model_imports(tmp_path, monkeypatch, more):
 
 
 def test_the_folder_of_traxs_training_loop_imports(tmp_path, monkeypatch):
+    # Trax's loop over several devices needs a function that JAX has dropped.
+    monkeypatch.setattr(trax.fastmath, "local_device_count", lambda: 1)
     batches = iter(lambda: (IDS, IDS, np.ones(IDS.shape, np.float32)), None)
     loss = trax.layers.WeightedCategoryCrossEntropy()
     task = trax.supervised.training.TrainTask(batches, loss, trax.optimizers.Adam(0.01))
@@ -87,6 +89,7 @@ def test_the_folder_of_traxs_training_loop_imports(tmp_path, monkeypatch):
         trax_model(BINDINGS + AXIAL, "train"), task, output_dir=str(tmp_path / "trax")
     )
     loop.run(1)
+    loop._save_gin(None)  # A loop does so at its first evaluation.
     import_model(tmp_path / "trax", tmp_path / "run")
     assert load(tmp_path / "run").step == 1
     theirs = trax_model(BINDINGS + AXIAL)
