@@ -49,14 +49,17 @@ class Hardware:
 
     def __post_init__(self) -> None:
         require_choice("--platform", self.platform or "cpu", _PLATFORMS)
-        require_choice("--dtype", self.dtype, ("float32", "bfloat16"))
+        require_choice("--dtype", self.dtype, ("float32", "bfloat16", "float16"))
         require(
             self.mesh is None or re.fullmatch(rf"{DATA}=[1-9]\d{{0,3}}", self.mesh),
             f"--mesh {self.mesh} is not understood. Write {DATA}=N, with N devices.",
         )
 
     @classmethod
-    def from_flags(cls, flags: Flags) -> Self:
+    def from_flags(cls, flags: Flags, float16: bool = False) -> Self:
+        require(
+            float16 or flags.dtype != "float16", "--dtype float16 is for spout_lm. Use bfloat16."
+        )
         if (cards := getattr(flags, GPU_FLAG.name, None)) == "-1":
             merge_flag(flags, "platform", "cpu", "--gpu -1")
         elif cards is not None:

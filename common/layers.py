@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,
@@ -20,6 +20,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "tanh": jnp.tanh,
 }
 
+_MASKED = -1e10
 _GLOROT = nnx.initializers.glorot_uniform()
 _NEAR_ZERO = nnx.initializers.normal(1e-6)
 
@@ -62,12 +63,13 @@ def linear(
     )
 
 
-def layer_norm(width: int, epsilon: float, rngs: nnx.Rngs) -> nnx.LayerNorm:
+def layer_norm(width: int, epsilon: float, rngs: nnx.Rngs, gain: float = 1.0) -> nnx.LayerNorm:
     axes = {"axes": ("embed",)}
     return nnx.LayerNorm(
         width,
         epsilon=epsilon,
         use_fast_variance=False,
+        scale_init=nnx.initializers.constant(gain),
         scale_metadata=axes,
         bias_metadata=axes,
         rngs=rngs,
@@ -86,6 +88,17 @@ def split_heads(x: Float[Array, "batch time all"], heads: int) -> Float[Array, "
 
 def join_heads(x: Float[Array, "batch head time d"]) -> Float[Array, "batch time all"]:
     return x.swapaxes(1, 2).reshape(x.shape[0], x.shape[2], -1)
+
+
+def attend(
+    queries: Float[Array, "batch head time d"],
+    keys: Float[Array, "batch head slot d"],
+    values: Float[Array, "batch head slot d"],
+    visible: Bool[Array, "#batch 1 time slot"],
+) -> Float[Array, "batch time width"]:
+    scores = widened(queries * queries.shape[-1] ** -0.5 @ keys.mT)
+    weights = jax.nn.softmax(jnp.where(visible, scores, _MASKED))
+    return join_heads(weights.astype(values.dtype) @ values)
 
 
 def take_rows(x: Array, index: Int[Array, "batch head *shape"]) -> Array:

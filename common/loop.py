@@ -59,6 +59,10 @@ def run_training(
 
     Otherwise it starts from the weights of `init_from`, and on request its optimizer and step.
     """
+    require(
+        hardware.dtype != "float16" or task.config.optimizer.loss_scaling,
+        "float16 needs optimizer.loss_scaling, which spout_lm sets. Use --dtype bfloat16.",
+    )
     mesh = training_mesh(task, hardware)
     folder = RunFolder(default_workdir(task, init_from) if workdir is None else workdir)
     with folder.claim(task), explain_out_of_memory(task.memory_advice):
@@ -158,7 +162,9 @@ class _Loop:
 
     def _finish_step(self, phase: Phase) -> None:
         figures, rate = self._queue.popleft()
-        loss, tokens, norm, more = jax.tree.map(lambda x: x.item(), jax.device_get(figures))
+        loss, tokens, norm, more, scaling = jax.tree.map(
+            lambda x: x.tolist(), jax.device_get(figures)
+        )
         at, before = self._at, self._progress()
         require(
             math.isfinite(loss) and math.isfinite(norm),
@@ -172,6 +178,7 @@ class _Loop:
             "train",
             {
                 **self._task.figures(loss, tokens, more),
+                **scaling,
                 "loss": loss,
                 "learning_rate": rate,
                 "gradient_norm": norm,

@@ -1,9 +1,10 @@
 """Optimizers, built from Optax for a given rate."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array
@@ -11,7 +12,7 @@ from jaxtyping import Array
 from longloom.common.base.errors import require, require_choice
 from longloom.common.base.settings import require_at_least, require_fraction
 
-OPTIMIZERS = ("adamw", "adam", "adafactor", "muon", "sgd", "adagrad")
+OPTIMIZERS = ("adamw", "adam", "uncorrected_adam", "adafactor", "muon", "sgd", "adagrad")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -27,6 +28,7 @@ class OptimizerConfig:
     decay_all: bool = False
     shrink: float = 0.0
     clip_norm: float | None = None
+    loss_scaling: bool = False
     table_rate: float = 5.0
     other_rate: float = 0.4
 
@@ -43,11 +45,17 @@ class OptimizerConfig:
 
 
 def build_optimizer(
-    config: OptimizerConfig, axes: Mapping[str, tuple[str, ...]], rate: Array | float
+    config: OptimizerConfig,
+    axes: Mapping[str, tuple[str, ...]],
+    rate: Array | float,
+    undecayed: Collection[str] = (),
 ) -> optax.GradientTransformation:
     """Returns the optimizer for one step. Its state has the same form at every rate."""
     roles = {name: _role(names) for name, names in axes.items()}
-    decayed = {name: config.decay_all or role == "hidden" for name, role in roles.items()}
+    decayed = {
+        name: name not in undecayed and (config.decay_all or role in ("hidden", "experts"))
+        for name, role in roles.items()
+    }
     return optax.named_chain(
         ("clip", optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else _NOTHING),
         ("update", _update_rule(config, roles, rate)),
@@ -60,6 +68,8 @@ _NOTHING = optax.identity()
 
 
 def _role(axes: tuple[str, ...]) -> str:
+    if axes[:1] == ("expert",):
+        return "experts"
     if len(axes) == 2 and axes[0] in ("vocab", "position", "distance"):
         return "table"
     return "hidden" if len(axes) == 2 and "vocab" not in axes else "other"
@@ -75,6 +85,16 @@ def _tensorflow_adam(config: OptimizerConfig) -> optax.GradientTransformation:
     return optax.GradientTransformation(optax.scale_by_adam().init, update)
 
 
+def _uncorrected_adam(config: OptimizerConfig) -> optax.GradientTransformation:
+    def update(grads: Any, state: Any, parameters: Any = None) -> Any:
+        mu = optax.tree.update_moment(grads, state.mu, config.b1, 1)
+        nu = optax.tree.update_moment(grads, state.nu, config.b2, 2)
+        updates = jax.tree.map(lambda m, v: m / (jnp.sqrt(v) + config.epsilon), mu, nu)
+        return updates, state._replace(mu=mu, nu=nu)
+
+    return optax.GradientTransformation(optax.scale_by_adam().init, update)
+
+
 def _update_rule(
     config: OptimizerConfig, roles: dict[str, str], rate: Array | float
 ) -> optax.GradientTransformation:
@@ -86,6 +106,8 @@ def _update_rule(
             return adam(1.0)
         case "adam":
             return optax.chain(_tensorflow_adam(config), optax.scale_by_learning_rate(rate))
+        case "uncorrected_adam":
+            return optax.chain(_uncorrected_adam(config), optax.scale_by_learning_rate(rate))
         case "adafactor":
             return optax.adafactor(rate, momentum=config.momentum or None)
         case "sgd":
@@ -98,4 +120,5 @@ def _update_rule(
                 "table": adam(config.table_rate),
                 "other": adam(config.other_rate),
             }
-            return optax.partition(rules, roles)
+            labels = {name: role if role in rules else "other" for name, role in roles.items()}
+            return optax.partition(rules, labels)

@@ -21,7 +21,13 @@ from longloom.tokenize.tokenizer import Tokenizer
 
 FORMAT = Format("longloom.run", 1)
 
-_FREE_SETTINGS = (*BUDGETS, "training.accumulate", "training.eval_every", "training.save_every")
+_FREE_SETTINGS: tuple[str, ...] = (
+    *BUDGETS,
+    "training.accumulate",
+    "training.eval_every",
+    "training.save_every",
+)
+_FREE_SETTINGS += ("training.keep_last", "training.keep_hours")
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy")
 
 
@@ -78,6 +84,7 @@ class RunFolder:
         if not resuming:
             task.save_assets(self.path)
         self.checkpoints.remove_leftovers()
+        self.checkpoints.keep(task.config.training.keep_last, task.config.training.keep_hours)
 
     def _check_resumable(self, task: Task, record: dict[str, Any]) -> None:
         require(
@@ -110,12 +117,12 @@ def write_imported(
     path: PathLike,
     family: str,
     config: RunConfig,
-    parameters: Parameters,
+    parameters: Parameters | Iterator[Parameters],
     position: Position,
     tokenizer: Tokenizer,
     training_state: Any = None,
 ) -> None:
-    """Writes a run folder for weights that were trained elsewhere."""
+    """Writes a run folder for weights that were trained elsewhere. They may come in parts."""
     needed, size = tokenizer.vocab_size, settings.flatten(config)["model.vocab_size"]
     require(
         needed <= size,
@@ -126,8 +133,11 @@ def write_imported(
         _write_description(folder, family, config, fingerprints={})
         tokenizer.save(folder / "tokenizer")
         checkpoints = Checkpoints(folder)
-        checkpoints.save(position, parameters, training_state)
+        parts = iter([parameters]) if isinstance(parameters, dict) else parameters
+        checkpoints.save(position, next(parts), training_state)
         checkpoints.wait()
+        for part in parts:
+            checkpoints.add(position.step, part)
 
 
 def _fixed_settings(task: Task) -> dict[str, Any]:

@@ -82,6 +82,9 @@ _FACTORS: dict[str, Callable[[ScheduleConfig, int, float], float]] = {
     "rsqrt_normalized_decay": lambda c, step, _: math.sqrt(
         max(c.warmup_steps, 1) / max(step, c.warmup_steps, 1)
     ),
+    "rsqrt_ceiling": lambda c, step, _: (
+        min(1.0, step**-0.5 / (c.learning_rate or c.constant)) if step > c.warmup_steps else 1.0
+    ),
     "decay_every": lambda c, step, _: c.decay_factor ** (step // c.steps_per_decay),
     "cosine_decay": lambda c, step, _: _half_cosine(
         max(0, step - c.warmup_steps) / c.steps_per_cycle % 1

@@ -11,6 +11,7 @@ from jaxtyping import Array
 
 from longloom.common import blocks, hardware
 from longloom.common.hardware import DATA
+from longloom.common.loss_scaling import LossScale
 from longloom.common.noise import Noise
 from longloom.common.optimizers import build_optimizer
 from longloom.common.parameters import Parameters
@@ -24,6 +25,7 @@ class State(NamedTuple):
     optimizer: Any
     key: Array
     carried: Any
+    loss_scale: LossScale | None = None
 
     def without_weights(self) -> "State":
         return self._replace(parameters={})
@@ -34,13 +36,14 @@ class Figures(NamedTuple):
     tokens: Array
     gradient_norm: Array
     more: Mapping[str, Array]
+    scaling: Mapping[str, Array] = {}
 
 
 class Stepper:
     def __init__(self, task: Task, mesh: Mesh):
         self._task, self.mesh = task, mesh
         everywhere, self._by_rows = NamedSharding(mesh, _EVERYWHERE), NamedSharding(mesh, _BY_ROWS)
-        self._shardings = State(everywhere, everywhere, everywhere, self._by_rows)  # type: ignore[arg-type]
+        self._shardings = State(everywhere, everywhere, everywhere, self._by_rows, everywhere)  # type: ignore[arg-type]
         self._jitted = hardware.jit(
             self._step,
             mesh,
@@ -72,11 +75,12 @@ class Stepper:
     def _around(self, parameters: Parameters) -> State:
         key = jax.random.key_data(jax.random.key(self._task.config.training.seed))
         optimizer = self._optimizer(1.0).init(self._trained(parameters))
-        return State(parameters, optimizer, key, self._task.initial_carried())
+        scale = LossScale.initial() if self._task.config.optimizer.loss_scaling else None
+        return State(parameters, optimizer, key, self._task.initial_carried(), scale)
 
     def _optimizer(self, rate: Array | float) -> optax.GradientTransformation:
         axes = self._trained(self._task.blueprint.axes)
-        return build_optimizer(self._task.config.optimizer, axes, rate)
+        return build_optimizer(self._task.config.optimizer, axes, rate, self._task.undecayed)
 
     def _trained(self, by_name: Mapping[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in by_name.items() if name not in self._task.frozen}
@@ -84,22 +88,24 @@ class Stepper:
     def _step(self, state: State, batch: Any, step: Array, rate: Array) -> tuple[State, Figures]:
         key = jax.random.fold_in(jax.random.wrap_key_data(state.key), step)
         rows = jnp.arange(len(jax.tree.leaves(batch)[0]))
+        scale = state.loss_scale.value if state.loss_scale else jnp.float32(1)
         (grads, summed), carried = jax.shard_map(
             self._on_one_device,
             mesh=self.mesh,
-            in_specs=(_EVERYWHERE, _EVERYWHERE, _BY_ROWS),
+            in_specs=(_EVERYWHERE, _EVERYWHERE, _EVERYWHERE, _BY_ROWS),
             out_specs=(_EVERYWHERE, _BY_ROWS),
             check_vma=False,
-        )(state.parameters, key, (rows, state.carried, batch))
+        )(state.parameters, key, scale, (rows, state.carried, batch))
         tokens = jnp.maximum(summed.tokens, 1)
-        grads = jax.tree.map(lambda grad: grad / tokens, grads)
+        grads = jax.tree.map(lambda grad: grad / (tokens * scale), grads)
         trained: Any = self._trained(state.parameters)
         updates, optimizer = self._optimizer(rate).update(grads, state.optimizer, trained)
         trained = optax.apply_updates(trained, updates)
         figures = Figures(summed.loss / tokens, summed.tokens, optax.tree.norm(grads), summed.more)
-        return State(state.parameters | trained, optimizer, state.key, carried), figures
+        after = State(state.parameters | trained, optimizer, state.key, carried)
+        return _unless_overflowed(state, after, figures) if state.loss_scale else (after, figures)
 
-    def _on_one_device(self, parameters: Parameters, key: Array, by_rows: Any) -> Any:
+    def _on_one_device(self, parameters: Parameters, key: Array, scale: Array, by_rows: Any) -> Any:
         trained = self._trained(parameters)
 
         def one_pass(by_rows: Any) -> Any:
@@ -109,7 +115,7 @@ class Stepper:
                 result = self._task.loss(
                     parameters | trained, carried, batch, Noise(key, rows, True)
                 )
-                return result[0].loss, result
+                return result[0].loss * scale, result
 
             grads, (summed, carried_on) = jax.grad(loss, has_aux=True)(trained)
             return (grads, summed), carried_on
@@ -124,7 +130,20 @@ class Stepper:
         else:
             split = jax.tree.map(lambda x: x.reshape(passes, -1, *x.shape[1:]), by_rows)
             grads, (summed, carried) = jax.lax.scan(add_pass, blocks.zeros_like(trained), split)
-            sums = grads, jax.tree.map(jnp.sum, summed)
+            sums = grads, jax.tree.map(lambda x: x.sum(axis=0), summed)
             carried = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), carried)
         # Even over one device, the sum would copy every gradient.
         return jax.lax.psum(sums, DATA) if self.mesh.size > 1 else sums, carried
+
+
+def _unless_overflowed(before: State, after: State, figures: Figures) -> tuple[State, Figures]:
+    """A step whose gradient overflowed changes nothing but the scale."""
+    scale, finite = before.loss_scale, jnp.isfinite(figures.gradient_norm)
+    assert scale
+    parameters, optimizer = optax.tree.where(finite, after[:2], before[:2])
+    norm = jnp.where(finite | scale.exhausted, figures.gradient_norm, 0)
+    scaling = {"loss_scale": scale.value, "skipped": 1 - finite.astype(jnp.int32)}
+    after = after._replace(
+        parameters=parameters, optimizer=optimizer, loss_scale=scale.next(finite)
+    )
+    return after, figures._replace(gradient_norm=norm, scaling=scaling)

@@ -32,10 +32,13 @@ class TrainingConfig:
     eval_every: int | None = None
     eval_tokens: int = 131_072
     save_every: int | None = None
+    keep_last: int = 2
+    keep_hours: float | None = None
 
     def __post_init__(self) -> None:
         counts = ("steps", "batch_size", "accumulate", "eval_every", "eval_tokens", "save_every")
-        require_at_least(1, "training", self, *counts)
+        require_at_least(1, "training", self, *counts, "keep_last")
+        require_at_least(1e-6, "training", self, "keep_hours")
         require(0 <= self.seed < 2**31, f"training.seed={self.seed} must be from 0 to 2**31 - 1.")
         require(
             (self.steps is None) != (self.minutes is None),
@@ -120,6 +123,8 @@ class Task(abc.ABC):
     """Whatever else must stay the same for a run to resume: data and tokenizer."""
     frozen: Collection[str] = ()
     """The parameters that get no gradient and no optimizer state."""
+    undecayed: Collection[str] = ()
+    """The parameters that weight decay spares, even under `optimizer.decay_all`."""
     free_settings: Sequence[str] = ()
     """Settings of its own that leave the result alone, and so may change when a run resumes."""
     memory_advice: str = "Lower --batch_size, or raise --accumulate."
@@ -132,7 +137,7 @@ class Task(abc.ABC):
         """Returns what one step hands to the next: arrays whose first axis is rows, or None."""
         return None
 
-    def figures(self, loss: float, tokens: int, more: Mapping[str, float]) -> dict[str, float]:
+    def figures(self, loss: float, tokens: int, more: Mapping[str, Any]) -> dict[str, float]:
         """Returns figures of its own to log for a step."""
         return {}
 

@@ -1,7 +1,9 @@
 """Reads the variables of a TensorFlow checkpoint. Only that imports TensorFlow."""
 
+import functools
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -26,13 +28,22 @@ def find_checkpoint(folder: Path) -> Path:
 
 
 def read_variables(index: Path, wanted: re.Pattern[str]) -> dict[str, np.ndarray]:
+    return {name: read() for name, read in open_variables(index, wanted).items()}
+
+
+def open_variables(index: Path, wanted: re.Pattern[str]) -> dict[str, Callable[[], np.ndarray]]:
+    """Returns a function for each variable, which reads it."""
     tensorflow = _tensorflow()
-    try:
-        reader = tensorflow.train.load_checkpoint(str(index.resolve().with_suffix("")))
-        names = filter(wanted.fullmatch, reader.get_variable_to_shape_map())
-        return {name: reader.get_tensor(name) for name in names}
-    except (tensorflow.errors.OpError, ValueError, IndexError, RuntimeError) as error:
-        raise UserError(f"The checkpoint {index} is damaged: {error}") from None
+
+    def guarded(function: Callable[[str], Any], argument: str) -> Any:
+        try:
+            return function(argument)
+        except (tensorflow.errors.OpError, ValueError, IndexError, RuntimeError) as error:
+            raise UserError(f"The checkpoint {index} is damaged: {error}") from None
+
+    reader = guarded(tensorflow.train.load_checkpoint, str(index.resolve().with_suffix("")))
+    names = filter(wanted.fullmatch, reader.get_variable_to_shape_map())
+    return {name: functools.partial(guarded, reader.get_tensor, name) for name in names}
 
 
 def _tensorflow() -> Any:

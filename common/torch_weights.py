@@ -1,8 +1,10 @@
 """Reads the weights in a Hugging Face folder, without PyTorch and without running pickled code."""
 
 import collections
+import os
 import zipfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -13,6 +15,7 @@ import safetensors
 from longloom.common.base.errors import UserError, require
 from longloom.common.base.pickles import load_plain
 
+_Reader = Callable[[], np.ndarray]
 _STORAGES = {
     "Float": np.float32,
     "Double": np.float64,
@@ -49,38 +52,71 @@ def find_weights(folder: Path) -> list[Path]:
 
 
 def read_weights(folder: Path) -> dict[str, np.ndarray]:
-    weights: dict[str, np.ndarray] = {}
+    return {name: read() for name, read in open_weights(folder).items()}
+
+
+def open_weights(folder: Path) -> dict[str, _Reader]:
+    """Returns a function for each tensor, which reads it."""
+    weights: dict[str, _Reader] = {}
     for file in find_weights(folder):
-        try:
-            weights |= _read_safetensors(file) if file.suffix == ".safetensors" else _read_bin(file)
-        except UserError:
-            raise
-        except (safetensors.SafetensorError, zipfile.BadZipFile, LookupError, ValueError) as error:
-            raise UserError(f"{file} is damaged: {error}.") from None
+        opener = _open_safetensors if file.suffix == ".safetensors" else _open_bin
+        for name, read in _guarded(file, partial(opener, file)).items():
+            weights[name] = partial(_guarded, file, read)
     return weights
 
 
-def _read_safetensors(path: Path) -> dict[str, np.ndarray]:
+def _guarded(file: Path, read: Callable[[], Any]) -> Any:
+    try:
+        return read()
+    except UserError:
+        raise
+    except (safetensors.SafetensorError, zipfile.BadZipFile, LookupError, ValueError) as error:
+        raise UserError(f"{file} is damaged: {error}.") from None
+
+
+def _open_safetensors(path: Path) -> dict[str, _Reader]:
+    def read(name: str) -> np.ndarray:
+        with safetensors.safe_open(path, framework="numpy") as file:
+            return file.get_tensor(name)
+
     with safetensors.safe_open(path, framework="numpy") as file:
-        return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (no mapping)
+        return {name: partial(read, name) for name in file.keys()}  # noqa: SIM118 (no mapping)
 
 
-def _read_bin(path: Path) -> dict[str, np.ndarray]:
-    if zipfile.is_zipfile(path):
+def _open_bin(path: Path) -> dict[str, _Reader]:
+    if not zipfile.is_zipfile(path):
+        return _open_old_bin(path)
+
+    def read(tensor: _Tensor) -> np.ndarray:
         with zipfile.ZipFile(path) as archive:
-            root = archive.namelist()[0].partition("/")[0]
-            tensors = _unpickle(archive.open(f"{root}/data.pkl"), path)
-            return _filled(tensors, lambda key: archive.read(f"{root}/data/{key}"))
-    # Before PyTorch 1.6: three pickles of preamble, the tensors, their keys, and then their data.
+            return tensor.read(archive.read(f"{root}/data/{tensor.storage[1]}"))
+
+    with zipfile.ZipFile(path) as archive:
+        root = archive.namelist()[0].partition("/")[0]
+        tensors = _unpickle(archive.open(f"{root}/data.pkl"), path)
+    return {name: partial(read, tensor) for name, tensor in tensors.items()}
+
+
+def _open_old_bin(path: Path) -> dict[str, _Reader]:
+    """Before PyTorch 1.6: three pickles of preamble, the tensors, their keys, and their data."""
+    places: dict[str, tuple[int, int]] = {}
+
+    def read(tensor: _Tensor) -> np.ndarray:
+        offset, size = places[tensor.storage[1]]
+        with path.open("rb") as file:
+            file.seek(offset)
+            return tensor.read(file.read(size))
+
     with path.open("rb") as file:
         for _ in range(3):
             load_plain(file, path)
         tensors = _unpickle(file, path)
         sizes = {key: dtype.itemsize for dtype, key in (t.storage for t in tensors.values())}
-        stored = {}
         for key in load_plain(file, path):
-            stored[key] = file.read(int.from_bytes(file.read(8), "little") * sizes[key])
-    return _filled(tensors, stored.__getitem__)
+            size = int.from_bytes(file.read(8), "little") * sizes[key]
+            places[key] = file.tell(), size
+            file.seek(size, os.SEEK_CUR)
+    return {name: partial(read, tensor) for name, tensor in tensors.items()}
 
 
 def _unpickle(file: IO[bytes], path: Path) -> dict[str, _Tensor]:
@@ -90,7 +126,3 @@ def _unpickle(file: IO[bytes], path: Path) -> dict[str, _Tensor]:
         f"{path} is not a dictionary of tensors.",
     )
     return tensors
-
-
-def _filled(tensors: dict[str, _Tensor], data: Callable[[str], bytes]) -> dict[str, np.ndarray]:
-    return {name: tensor.read(data(tensor.storage[1])) for name, tensor in tensors.items()}

@@ -17,8 +17,6 @@ from longloom.gpt2_qa.config import ModelConfig
 from longloom.gpt2_qa.lora import Projection
 from longloom.gpt2_qa.packing import Row
 
-_MASKED = -1e10
-
 
 class Cache(NamedTuple):
     """Prompts are padded on the left, so that all rows write the same slot."""
@@ -27,17 +25,6 @@ class Cache(NamedTuple):
     values: list[Float[Array, "batch head slot d"]]
     real: Bool[Array, "batch slot"]
     filled: Int[Array, ""]
-
-
-def attend(
-    queries: Float[Array, "batch head time d"],
-    keys: Float[Array, "batch head slot d"],
-    values: Float[Array, "batch head slot d"],
-    visible: Bool[Array, "#batch 1 time slot"],
-) -> Float[Array, "batch time width"]:
-    scores = layers.widened(queries * queries.shape[-1] ** -0.5 @ keys.mT)
-    weights = jax.nn.softmax(jnp.where(visible, scores, _MASKED))
-    return layers.join_heads(weights.astype(values.dtype) @ values)
 
 
 class Block(nnx.Module):
@@ -75,7 +62,7 @@ class Gpt2(nnx.Module):
         causal = jnp.tri(row.slots.shape[1], dtype=bool)[None, None]
         for block in self.blocks:
             by_pair = _take(block.queries_keys_values(x), row.slots)
-            attended = attend(*self._split(by_pair), causal).reshape(-1, self.config.width)
+            attended = layers.attend(*self._split(by_pair), causal).reshape(-1, self.config.width)
             attended = _take(attended, row.places)
             if block is self.blocks[-1]:
                 x, attended = _take(x, row.scored), _take(attended, row.scored)
@@ -115,7 +102,7 @@ class Gpt2(nnx.Module):
             keys.append(write(old_keys, new_keys, axis=2))
             values.append(write(old_values, new_values, axis=2))
             x = block.finish(
-                x, attend(queries, keys[-1], values[-1], reached & real[:, None, None])
+                x, layers.attend(queries, keys[-1], values[-1], reached & real[:, None, None])
             )
         return x, Cache(keys, values, real, cache.filled + tokens.shape[1])
 

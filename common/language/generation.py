@@ -50,7 +50,7 @@ def whole(
     sampler = Sampler(model, sampling)
     for batch, requests in _batches(model, prompts, max_tokens, samples, batch_size):
         with explain_out_of_memory(_MEMORY_ADVICE):
-            rows = zip(*sampler.stream(requests), strict=True)
+            rows = zip(*_spelled(model, sampler, requests), strict=True)
         for prompt, parts in zip(batch, rows, strict=True):
             yield prompt, model.tokenizer.to_text([*itertools.chain(*parts)])
 
@@ -69,13 +69,23 @@ def stream(
         decoders = [codecs.getincrementaldecoder("utf-8")("replace") for _ in batch]
         held = [""] * len(batch)
         with explain_out_of_memory(_MEMORY_ADVICE):
-            for fresh in sampler.stream(requests):
+            for fresh in _spelled(model, sampler, requests):
                 for row, ids in enumerate(fresh):
                     held[row] += decoders[row].decode(model.tokenizer.decode(ids))
                 yield Piece(requests[0].number, batch[0], held[0], last=False)
                 held[0] = ""
         for request, prompt, text, decoder in zip(requests, batch, held, decoders, strict=True):
             yield Piece(request.number, prompt, text + decoder.decode(b"", final=True), last=True)
+
+
+def _spelled(
+    model: LanguageModel, sampler: Sampler, requests: list[Request]
+) -> Iterator[list[list[int]]]:
+    before = [int(request.prompt[-1]) if len(request.prompt) else 0 for request in requests]
+    for fresh in sampler.stream(requests):
+        fresh = list(map(model.spelled, before, fresh))
+        before = [ids[-1] if ids else last for last, ids in zip(before, fresh, strict=True)]
+        yield fresh
 
 
 def _batches(

@@ -57,8 +57,18 @@ class LanguageModel:
     Every array of such a model's cache has rows as its first axis, or no axis.
     """
     min_tokens: int = 0
+    eager_end: bool = False
+    """Whether the end token is taken, without a draw, when it is the likeliest."""
     caveat: str | None = None
     """What makes this model's loss less than a true code length, if anything does."""
+
+    def network(self, parameters: Parameters) -> Any:
+        """Returns the `Network` that sampling drives."""
+        return self.blueprint.bind(parameters)
+
+    def spelled(self, before: int, ids: list[int]) -> list[int]:
+        """Returns the ids that new ones stand for, given the id before them."""
+        return ids
 
     def frame(self, ids: np.ndarray, max_tokens: int | None) -> tuple[np.ndarray, int]:
         """Returns what the model reads for a prompt, and how many tokens it may add."""

@@ -140,10 +140,10 @@ class Sampler:
         return [search.best for search in searches]
 
     def _empty_cache(self, parameters: Any, rows: int, capacity: int) -> Any:
-        return self._model.blueprint.bind(parameters).empty_cache(rows, capacity)
+        return self._model.network(parameters).empty_cache(rows, capacity)
 
     def _read_at_once(self, parameters: Any, previous: Array, cache: Any) -> Any:
-        return self._model.blueprint.bind(parameters).prefill(previous, cache)
+        return self._model.network(parameters).prefill(previous, cache)
 
     def _allowed(self, logits: Float[Array, " vocab"], nth: Array) -> Array:
         """A table may have more rows than the tokenizer has ids."""
@@ -154,11 +154,15 @@ class Sampler:
         return jnp.where(barred, -jnp.inf, logits[: len(ids)])
 
     def _burst(self, parameters: Any, carry: Any, inputs: Any, numbers: Array) -> Any:
-        network, sampling = self._model.blueprint.bind(parameters), self._sampling
+        network, sampling = self._model.network(parameters), self._sampling
 
         def draw(logits: Array, number: Array, nth: Array) -> Array:
             key = jax.random.fold_in(jax.random.fold_in(jax.random.key(sampling.seed), number), nth)
-            return draw_token(self._allowed(logits, nth), key, sampling)
+            logits, end_id = self._allowed(logits, nth), self._model.tokenizer.end_id
+            drawn = draw_token(logits, key, sampling)
+            if self._model.eager_end:
+                return jnp.where(logits.argmax() == end_id, end_id, drawn)
+            return drawn
 
         def step(carry: Any, inputs: Any) -> Any:
             forced, nth = inputs
@@ -172,7 +176,7 @@ class Sampler:
         self, parameters: Any, cache: Any, parents: Array, ids: Array, nth: Array
     ) -> Any:
         cache = jax.tree.map(lambda x: x[parents] if x.ndim else x, cache)
-        logits, cache = self._model.blueprint.bind(parameters).decode(ids, cache)
+        logits, cache = self._model.network(parameters).decode(ids, cache)
         scores = jax.vmap(self._allowed, (0, None))(jax.nn.log_softmax(logits), nth)
         return jax.lax.top_k(scores, min(self._sampling.beams + 1, scores.shape[1])), cache
 

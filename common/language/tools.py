@@ -79,7 +79,11 @@ def print_evaluation(model: LanguageModel, flags: Flags) -> None:
 def print_samples(model: LanguageModel, flags: Flags) -> None:
     """Prints each prompt with its continuation. A line of three dashes parts two of them."""
     sampling = Sampling(
-        temperature=flags.temperature, top_k=flags.top_k, top_p=flags.top_p, seed=flags.seed
+        temperature=flags.temperature,
+        top_k=flags.top_k,
+        top_p=flags.top_p,
+        seed=flags.seed,
+        beams=getattr(flags, "beams", 1),
     )
     prompts, batch_size = read_prompts(flags)
     pieces = generation.stream(
@@ -101,8 +105,9 @@ def print_next_steps(family: str, outcome: Outcome, model: LanguageModel) -> Non
     _write(f"Held-out bits per byte: {outcome.dev['bits_per_byte']:.3f}\n")
     if not model.tokenizer.has_text:
         return
-    length = min(DEFAULT_TOKENS, model.trained_length or model.position_limit)
     sampling, prompt = Sampling(temperature=0.8), "" if model.start_token else "\n"
+    longest = min(DEFAULT_TOKENS, model.trained_length or model.position_limit)
+    length = min(longest, model.frame(model.tokenizer.encode(prompt), None)[1])
     (sample,) = generation.generate(model, [prompt], max_tokens=length, sampling=sampling)
     # A young model writes control characters, which would upset a terminal.
     shown = "".join(c if c.isprintable() or c in "\n\t" else "\ufffd" for c in sample)

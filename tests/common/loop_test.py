@@ -10,11 +10,14 @@ import numpy as np
 import pytest
 from flax import nnx
 
+from longloom.common import loss_scaling
 from longloom.common.base import settings
 from longloom.common.base.errors import Interrupted, UserError
+from longloom.common.checkpoints import Position
 from longloom.common.hardware import Hardware, explain_out_of_memory
 from longloom.common.layers import drop, linear
 from longloom.common.loop import run_training
+from longloom.common.loss_scaling import LossScale
 from longloom.common.metrics import MetricsLog
 from longloom.common.parameters import Blueprint
 from longloom.common.run_folder import RunFolder
@@ -189,3 +192,31 @@ def test_hardware_mistakes_name_the_cause(tool, tmp_path):
         train(tmp_path, {"training.accumulate": 4}, "data=2")
     with pytest.raises(UserError, match="Lower x"), explain_out_of_memory("Lower x."):
         jnp.ones((1 << 30, 1 << 20)).block_until_ready()
+
+
+def test_the_last_checkpoints_stay_and_one_for_each_period(tmp_path):
+    checkpoints = RunFolder(tmp_path).checkpoints
+    checkpoints.keep(last=3, hours=1)
+    for step in range(1, 11):
+        checkpoints.save(Position(step, seconds=1000 * step), {"weight": np.zeros(1)})
+    checkpoints.wait()
+    assert checkpoints.steps() == [4, 8, 9, 10]
+
+
+def test_an_overflow_halves_the_scale_and_changes_nothing_else(whole, tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        LossScale, "initial", lambda: LossScale(jnp.float32(2.0**127), jnp.int32(0))
+    )
+    monkeypatch.setattr(loss_scaling, "_MOST", 2.0**127)
+    monkeypatch.setattr(loss_scaling, "_STEPS_BEFORE_DOUBLING", 3)
+    scaling = {"optimizer.loss_scaling": True, "training.steps": 30}
+    assert np.isfinite(train(tmp_path / "run", scaling)).all()
+    scales, skipped = (
+        np.array(logged(tmp_path / "run", name)) for name in ("loss_scale", "skipped")
+    )
+    changes = scales[1:] / scales[:-1]
+    np.testing.assert_array_equal(changes == 0.5, skipped[:-1])
+    assert (skipped[0], changes.max()) == (1, 2)
+    monkeypatch.setattr(LossScale, "initial", lambda: LossScale(jnp.float32(64), jnp.int32(0)))
+    scaled = train(tmp_path / "same", {"optimizer.loss_scaling": True})
+    np.testing.assert_allclose(scaled, whole[1], atol=1e-5)

@@ -1,5 +1,6 @@
 """Schedules and optimizers, against their formulas written out in NumPy."""
 
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -113,3 +114,21 @@ def test_adam_has_tensorflows_form():
         first, second = 0.9 * first + 0.1 * grad, 0.99 * second + 0.01 * grad**2
         expected = 0.5 * (1 - 0.99**t) ** 0.5 / (1 - 0.9**t) * first / (second**0.5 + 0.1)
         np.testing.assert_allclose(updates["w"], -expected, rtol=1e-4)
+
+
+def test_gptsans_adam_corrects_no_bias_and_spares_some_weights():
+    config = OptimizerConfig(
+        name="uncorrected_adam", b2=0.999, epsilon=1e-8, weight_decay=0.01, decay_all=True
+    )
+    weights = {"gain": jnp.full(2, 50.0), "bias": jnp.full(2, 50.0)}
+    optimizer = build_optimizer(config, dict.fromkeys(weights, ("embed",)), 0.1, {"bias"})
+    updates, _ = optimizer.update(weights, optimizer.init(weights), weights)
+    np.testing.assert_allclose(updates["bias"], -0.3162, rtol=1e-3)
+    np.testing.assert_allclose(updates["gain"], -0.3162 - 0.05, rtol=1e-3)
+
+
+def test_gptsans_rate_is_flat_until_it_meets_the_inverse_root():
+    factors = "constant * linear_warmup * rsqrt_ceiling"
+    schedule = ScheduleConfig(factors=factors, learning_rate=0.01, warmup_steps=2000)
+    rates = [schedule.rate(step, 0) for step in (0, 500, 2000, 10_000, 40_000)]
+    assert rates == pytest.approx([0, 0.0025, 0.01, 0.01, 0.005])
