@@ -6,6 +6,7 @@ py_tools(
         "documents",
         "inspect",
         "pairs",
+        "records",
     ],
     visibility = [
         "//common:__pkg__",

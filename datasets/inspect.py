@@ -15,11 +15,15 @@ from longloom.datasets.corpus import Corpus
 from longloom.datasets.pair_store import PairStore
 from longloom.datasets.pairs import holds_pairs, open_pairs
 from longloom.datasets.prepare import open_dataset
+from longloom.datasets.record_layout import NO_LABEL, Layout
+from longloom.datasets.record_sources import class_numbers
+from longloom.datasets.record_store import Records
+from longloom.datasets.records import holds_records, open_records
 from longloom.tokenize.load import TOKENIZER_FLAG, load_tokenizer
 from longloom.tokenize.tokenizer import Tokenizer
 
 FLAGS = [
-    Flag("input", str, "A dataset's folder, or raw text or pairs.", required=True),
+    Flag("input", str, "A dataset's folder, TFRecord files, or raw text or pairs.", required=True),
     TOKENIZER_FLAG,
     Flag("examples", int, "How many documents to show the start of.", 3),
 ]
@@ -31,6 +35,10 @@ def describe(
 ) -> dict[str, Any]:
     """Reads a dataset in full. Tokens and lengths leave the end tokens out."""
     require(examples >= 0, f"--examples {examples} must be at least 0.")
+    if holds_records(source):
+        return _describe_records(
+            open_records(source, tokenizer, Layout(), any_length=True), examples
+        )
     if holds_pairs(source):
         return _describe_pairs(open_pairs(source, tokenizer), examples)
     dataset = open_dataset(source, tokenizer)
@@ -69,6 +77,31 @@ def _describe_pairs(pairs: PairStore, examples: int) -> dict[str, Any]:
             }
             for i in shown
         ],
+    }
+
+
+def _describe_records(records: Records, examples: int) -> dict[str, Any]:
+    ids, shown = records.tokenizer, []
+    counts = [
+        (r.num_input - 1, (r.y != NO_LABEL).sum())
+        for r in map(records.__getitem__, range(len(records)))
+    ]
+    prefixes, labels = np.array(counts).T
+    for number in np.linspace(0, len(records) - 1, min(examples, len(records))).astype(int):
+        x, y, i, segment = records[number]
+        sides = {"prefix": x[:segment], "body": y[segment:][y[segment:] != NO_LABEL]}
+        texts = {side: ids.to_text(part[:_EXAMPLE_TOKENS]) for side, part in sides.items()}
+        shown.append({"record": int(number), "i": i, **texts})
+    numbers = class_numbers(records.classes)
+    return {
+        "records": len(records),
+        "length": records.layout.length,
+        "labels": int(labels.sum()),
+        "classes": {name: int((records.entries["i"] == i).sum()) for name, i in numbers.items()},
+        "tokenizer": ids.fingerprint,
+        "vocab_size": ids.vocab_size,
+        "prefix_lengths": _spread(prefixes),
+        "examples": shown,
     }
 
 

@@ -29,7 +29,7 @@ def packed_rows(corpus: Corpus, length: int, seed: int) -> grain.MapDataset[Rows
         shift = int(np.random.default_rng([seed, index // count]).integers(corpus.size))
         return _padded(corpus.read(shift + number * length, min(length, corpus.size)), 0, length)
 
-    return _epochs(count, seed).map_with_index(row)
+    return epochs(count, seed).map_with_index(row)
 
 
 def cropped_rows(corpus: Corpus, length: int, seed: int) -> grain.MapDataset[Rows]:
@@ -43,13 +43,13 @@ def cropped_rows(corpus: Corpus, length: int, seed: int) -> grain.MapDataset[Row
         offset = int(draws.integers(max(1, length - size)))
         return _padded(corpus.dataset.read(start, start + size), offset, length)
 
-    return _epochs(len(corpus.starts), seed).map_with_index(row)
+    return epochs(len(corpus.starts), seed).map_with_index(row)
 
 
 PACKINGS = {"packed": packed_rows, "cropped": cropped_rows}
 
 
-def _epochs(count: int, seed: int) -> grain.MapDataset[int]:
+def epochs(count: int, seed: int) -> grain.MapDataset[int]:
     # Not endless: Grain cannot count the batches of one row in an endless dataset.
     return grain.MapDataset.range(count).shuffle(seed).repeat(2**52 // count)
 

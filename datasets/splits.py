@@ -32,13 +32,16 @@ class Splits(NamedTuple):
         }
 
 
+def default_text() -> Path:
+    """Returns a text that every machine has."""
+    log.info("No --train, so the text is the source of Python's standard library.")
+    return Path(glob.escape(sysconfig.get_path("stdlib")), "*.py")
+
+
 def open_splits(
     train: PathLike | None, dev: PathLike | None, tokenizer: Tokenizer | None
 ) -> Splits:
-    """Without `train`, the text is one that every machine has: Python's own source."""
-    if train is None:
-        log.info("No --train, so the text is the source of Python's standard library.")
-        train = Path(glob.escape(sysconfig.get_path("stdlib")), "*.py")
+    train = default_text() if train is None else train
     dataset = open_dataset(train, tokenizer)
     if dev is None:
         splits = Splits(*hold_out(dataset, train))

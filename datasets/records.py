@@ -1,0 +1,173 @@
+"""Turns text files into TFRecord files for spout_lm, with a class for each sub-folder.
+
+longloom datasets records --input authors/ --output data/authors --tokenizer ja-swe36k.txt
+"""
+
+import dataclasses
+import re
+from pathlib import Path
+
+from longloom.common.base import settings
+from longloom.common.base.errors import require
+from longloom.common.base.files import PathLike, find_files, new_folder, read_json
+from longloom.common.base.flags import Flag, Flags, merge_flag, run_tool
+from longloom.common.base.logs import log
+from longloom.common.base.sources import INPUT_FLAGS, Reading
+from longloom.datasets import prepare
+from longloom.datasets.record_layout import Layout
+from longloom.datasets.record_sources import find_classified
+from longloom.datasets.record_store import Records, index_files
+from longloom.datasets.record_writing import FORMAT, WORKERS, write_folder
+from longloom.datasets.shards import MANIFEST
+from longloom.tokenize.controls import Controlled
+from longloom.tokenize.load import (
+    READ_TAGS_FLAG,
+    TOKENIZER_FLAGS,
+    load_tokenizer,
+    tokenizer_from_flags,
+)
+from longloom.tokenize.plain_ids import PlainIds
+from longloom.tokenize.tokenizer import Tokenizer
+
+SKIP_FLAG = Flag("skip_damaged", bool, "Count and pass over damaged records.", False)
+VOCABULARY_FLAG = Flag("vocabulary", str, "The original's name for --tokenizer.")
+FLAGS = [
+    Flag("input", str, "A file, a folder, a quoted glob, or a CSV of `filename,fileid`."),
+    Flag("output", str, "The folder to write. It must be new or empty.", required=True),
+    *INPUT_FLAGS[1:],
+    *TOKENIZER_FLAGS,
+    READ_TAGS_FLAG,
+    Flag("mode", str, "lm has no prefix, mlm is all prefix, and hybrid has both.", Layout.mode),
+    Flag("num_context", int, "Ids in a record.", Layout.length),
+    Flag("num_mask", float, "The share of a prefix that is masked.", Layout.mask_share),
+    Flag("max_mask", int, "The most masks in a record.", Layout.most_masks),
+    Flag("hybrid_rate", float, "The share of hybrid records with a prefix.", Layout.hybrid_rate),
+    Flag("no_offset_mlm", bool, "Put each label on its mask, not just before it.", False),
+    Flag("use_nextsent", bool, "Start a prefix with a line that may be from elsewhere.", False),
+    Flag("verbatim", bool, "With SWE: do not strip, clean or shorten the lines.", False),
+    Flag("seed", int, "Decides the order, the prefixes and the masks.", 0),
+    Flag("workers", int, f"Files to write, in parallel. Default: {WORKERS}."),
+    Flag("input_files", str, "The original's name for --input."),
+    VOCABULARY_FLAG,
+    Flag("num_process", int, "The original's name for --workers."),
+]
+_RECORD_FILE = re.compile(r".*\.tfrecords?([.-].*)?", re.IGNORECASE)
+_ORIGINAL_VOCABULARY = 36_000
+
+
+def write_records(
+    source: PathLike,
+    output: PathLike,
+    *,
+    tokenizer: Tokenizer | None = None,
+    layout: Layout | None = None,
+    reading: Reading | None = None,
+    seed: int = 0,
+    workers: int = WORKERS,
+) -> None:
+    """Writes a new folder, which appears whole or not at all."""
+    sources, tokenizer = find_classified(source), tokenizer or load_tokenizer()
+    with new_folder(output) as folder:
+        write_folder(
+            folder, sources, tokenizer, layout or Layout(), reading or Reading(), seed, workers
+        )
+
+
+def holds_records(source: PathLike) -> bool:
+    if prepare.is_dataset(source):
+        return read_json(Path(source, MANIFEST).expanduser()).get("format") == FORMAT.name
+    return any(_RECORD_FILE.fullmatch(file.name) for file in find_files(source))
+
+
+def open_records(
+    source: PathLike,
+    tokenizer: Tokenizer | None,
+    layout: Layout,
+    *,
+    any_length: bool = False,
+    skip_damaged: bool = False,
+) -> Records:
+    """Opens a dataset of ours, the original's files, or raw text, which is cut by `layout`."""
+    if not (prepare.is_dataset(source) or holds_records(source)):
+        source = _prepared(source, tokenizer or load_tokenizer(), layout)
+    length, classes = None if any_length else layout.length, []
+    files, folder = _record_files(source)
+    if folder:
+        manifest, own = FORMAT.read(folder / MANIFEST), load_tokenizer(folder)
+        tokenizer = tokenizer if tokenizer and tokenizer.has_text else None
+        require(
+            tokenizer is None or tokenizer.fingerprint == own.fingerprint,
+            f"{source} was written with the tokenizer {own.fingerprint}, not "
+            f"{tokenizer and tokenizer.fingerprint}. Give the raw text, or write it again.",
+        )
+        layout = settings.override(Layout(), manifest["layout"])
+        tokenizer, classes = own, manifest["classes"]
+    elif tokenizer is None:
+        log.warning(f"{source} names no tokenizer. Without --tokenizer, its ids mean no text.")
+    ids = Controlled(tokenizer or PlainIds(_ORIGINAL_VOCABULARY), layout.verbatim)
+    readable, entries, length, skipped = index_files(files, ids, length, skip_damaged)
+    for number, file in enumerate(files if folder else []):
+        found, written = (entries["file"] == number).sum(), manifest["files"].get(file.name, 0)
+        if found < written and not skipped:
+            fault = f"{file}, offset {file.stat().st_size}: cut off at {found} of {written} records"
+            require(skip_damaged, f"{fault}. --skip_damaged goes on without the rest.")
+            log.warning(f"{fault}.")
+    layout = dataclasses.replace(layout, length=length)
+    return Records(readable, entries, ids, layout, classes, skipped, ours=folder is not None)
+
+
+def _record_files(source: PathLike) -> tuple[list[Path], Path | None]:
+    """Also returns the dataset of ours that the files belong to, if they do."""
+    if prepare.is_dataset(source):
+        folder = Path(source).expanduser()
+        return [folder / name for name in FORMAT.read(folder / MANIFEST)["files"]], folder
+    found = find_files(source)
+    files = [file for file in found if _RECORD_FILE.fullmatch(file.name)]
+    folders = {file.parent for file in files}
+    if len(folders) == 1 and prepare.is_dataset(files[0].parent):
+        return files, files[0].parent
+    if len(files) < len(found):
+        log.info(f"Left out {len(found) - len(files)} file(s) of {source} that are no .tfrecord.")
+    return files, None
+
+
+def _prepared(source: PathLike, tokenizer: Tokenizer, layout: Layout) -> Path:
+    sources = find_classified(source)
+    return prepare.cached(
+        [path for path, _ in sources],
+        tokenizer,
+        (FORMAT, layout, [name for _, name in sources]),
+        lambda folder: write_folder(folder, sources, tokenizer, layout, Reading()),
+    )
+
+
+def main(flags: Flags) -> None:
+    merge_flag(flags, "input", flags.input_files, "--input_files")
+    merge_flag(flags, "tokenizer", flags.vocabulary, "--vocabulary")
+    merge_flag(flags, "workers", flags.num_process, "--num_process")
+    require(flags.input is not None, "--input is required: the text files.")
+    layout = Layout(
+        mode=flags.mode,
+        length=flags.num_context,
+        mask_share=flags.num_mask,
+        most_masks=flags.max_mask,
+        hybrid_rate=flags.hybrid_rate,
+        offset_masks=not flags.no_offset_mlm,
+        next_sentence=flags.use_nextsent,
+        verbatim=flags.verbatim,
+    )
+    write_records(
+        flags.input,
+        flags.output,
+        tokenizer=tokenizer_from_flags(flags),
+        layout=layout,
+        reading=Reading.from_flags(flags),
+        seed=flags.seed,
+        workers=WORKERS if flags.workers is None else flags.workers,
+    )
+    found = FORMAT.read(Path(flags.output, MANIFEST).expanduser())
+    log.info(f"Wrote {found['records']:,} records of {len(found['classes'])} class(es).")
+
+
+if __name__ == "__main__":
+    run_tool(__doc__, FLAGS, main)
