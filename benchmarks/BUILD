@@ -55,3 +55,24 @@ py_binary(
     tags = ["manual"],
     deps = ["//tokenize"],
 )
+
+py_binary(
+    name = "spout_lm",
+    srcs = [
+        "side_by_side.py",
+        "spout_lm.py",
+    ],
+    data = ["peers/spout_transformers.py"],
+    programs = {"@peers//:path": "LONGLOOM_PEER_PYTHON"},
+    tags = ["manual"],
+    deps = ["//spout_lm"],
+)
+
+py_binary(
+    name = "spout_authors",
+    srcs = [
+        "side_by_side.py",
+        "spout_authors.py",
+    ],
+    deps = ["//spout_lm"],
+)

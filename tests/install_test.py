@@ -69,3 +69,9 @@ def test_the_answers_example(shell):
     out = shell(script, "faq.csv", "faq.csv", "faq", "--preset=tiny", "--steps=60")
     assert '"exact_match": 100' in out
     assert "model.safetensors" in shell("ls", "faq/model")
+
+
+def test_the_authors_example(shell):
+    shell("sh", "-c", "mkdir authors && cp -r text authors/one && cp -r text authors/two")
+    out = shell(CHECKOUT / "examples" / "authors.sh", "authors", "two", "steered", "--preset=tiny")
+    assert len(json.loads(out.splitlines()[-1])["output_tokens"]) == len("The end")

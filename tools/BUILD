@@ -15,6 +15,7 @@ package_group(
         "//gpt2_qa",
         "//htrans",
         "//reformer",
+        "//spout_lm",
     ],
 )
 

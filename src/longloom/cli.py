@@ -8,10 +8,11 @@ from longloom.common.base.flags import run_tool
 
 TOOLS = {
     "tokenize": ("train", "encode", "decode"),
-    "datasets": ("documents", "pairs", "inspect"),
+    "datasets": ("documents", "pairs", "records", "inspect"),
     "reformer": ("train", "evaluate", "generate", "convert"),
     "htrans": ("train", "evaluate", "generate", "convert"),
     "gpt2_qa": ("train", "evaluate", "generate", "convert"),
+    "spout_lm": ("train", "evaluate", "generate", "convert", "fill", "extend"),
     "common": ("devices",),
 }
 _USAGE = "\n".join(

@@ -1,0 +1,32 @@
+"""Times a training step of Transformers' GPTSAN on the `spout_lm` workload.
+
+Arguments: the config as JSON, an .npz of batches, and the number of steps. Prints each step's
+seconds as a JSON list.
+"""
+
+import json
+import sys
+import time
+
+import numpy as np
+import torch
+from transformers import GPTSanJapaneseConfig, GPTSanJapaneseForConditionalGeneration
+
+
+def main() -> None:
+    config = GPTSanJapaneseConfig(**json.loads(sys.argv[1]), initializer_factor=1.0)
+    model, batches = GPTSanJapaneseForConditionalGeneration(config).train(), np.load(sys.argv[2])
+    optimizer, seconds = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True), []
+    inputs, labels, prefix = (torch.tensor(batches[name]) for name in ("x", "y", "prefix"))
+    for step in range(int(sys.argv[3])):
+        start = time.perf_counter()
+        loss = model(inputs[step], token_type_ids=prefix, labels=labels[step], use_cache=False).loss
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        seconds.append(time.perf_counter() - start)
+    print(json.dumps(seconds))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,117 @@
+"""Scores records or raw text with a trained GPTSAN, in all and by class. Prints one JSON object.
+
+longloom spout_lm evaluate --workdir runs/authors --data held_out/ --classify
+"""
+
+import dataclasses
+import json
+from typing import Any
+
+import jax
+import numpy as np
+
+from longloom.common.base.errors import require
+from longloom.common.base.files import PathLike
+from longloom.common.base.flags import Flag, Flags, run_tool
+from longloom.common.base.logs import log
+from longloom.common.hardware import everywhere, explain_out_of_memory
+from longloom.common.language.scoring import summarize
+from longloom.common.language.tools import DATA_FLAG, LOADING_FLAGS
+from longloom.datasets.record_layout import Layout
+from longloom.datasets.record_sources import class_numbers
+from longloom.datasets.record_store import Records
+from longloom.datasets.records import SKIP_FLAG, open_records
+from longloom.spout_lm.load import SPOUT_FLAG, SpoutModel, load_from_flags
+from longloom.spout_lm.scoring import Scorer, own_steering
+from longloom.spout_lm.spout import choose, onehot_size
+
+FLAGS = [
+    DATA_FLAG,
+    *LOADING_FLAGS,
+    dataclasses.replace(SPOUT_FLAG, help=f"{SPOUT_FLAG.help} Default: each record's own."),
+    Flag("classify", bool, "Also count how often a record's own class scores it best.", False),
+    Flag("batch_size", int, "Records scored at a time."),
+    SKIP_FLAG,
+]
+
+
+def evaluate(
+    model: SpoutModel,
+    data: PathLike,
+    *,
+    spout: str | int | None = None,
+    classify: bool = False,
+    batch_size: int | None = None,
+    skip_damaged: bool = False,
+) -> dict[str, Any]:
+    """Stored records are scored on their labels, and raw text on every token."""
+    require(batch_size is None or batch_size >= 1, f"--batch_size {batch_size} must be at least 1.")
+    config, scorer = model.config, Scorer(model.blueprint, model.mesh, batch_size)
+    layout = Layout(length=config.data.length, verbatim=config.data.verbatim)
+    records = open_records(
+        data, model.tokenizer.base, layout, any_length=True, skip_damaged=skip_damaged
+    )
+    require(
+        records.layout.length <= model.position_limit,
+        f"{data} has records of {records.layout.length:,} ids, past the position table of "
+        f"{model.position_limit:,}.",
+    )
+    require(
+        not classify
+        or (
+            len(config.classes) > 1
+            and records.classes
+            and config.model.spout not in ("none", "uniform")
+        ),
+        "--classify needs a model whose spout tells classes apart, and data with those classes.",
+    )
+    parameters = jax.device_put(model.parameters, everywhere(model.mesh))
+
+    def score(choice: str | int | None) -> np.ndarray:
+        log.info(f"Scoring {len(records):,} records{'' if choice is None else f' as {choice}'}.")
+        with explain_out_of_memory("Lower --batch_size."):
+            if choice is None:
+                return scorer(parameters, records, own_steering(config, records, data))
+            vector = choose(config, choice, seed=0)
+            return scorer(parameters, records, lambda _: vector, noisy=False)
+
+    sums, members = score(spout), _members(model, records)
+    require(sums[:, 1].any(), f"{data} has no label to score.")
+    figures: dict[str, Any] = _summary(sums) | {"skipped": records.skipped}
+    classes = {name: _summary(sums[own]) for name, own in members.items() if sums[own, 1].any()}
+    if classify:
+        best = np.array(config.classes)[np.argmin([score(c)[:, 0] for c in config.classes], axis=0)]
+        for name, found in classes.items():
+            found["accuracy"] = 100 * float((best[members[name]] == name).mean())
+        figures["accuracy"] = float(np.mean([found["accuracy"] for found in classes.values()]))
+    return figures | {"classes": classes}
+
+
+def _members(model: SpoutModel, records: Records) -> dict[str, np.ndarray]:
+    """The original's files name no classes. There, a one-hot spout's places stand for them."""
+    numbers, names = records.entries["i"], class_numbers(records.classes)
+    if not names and (size := onehot_size(model.config.model)):
+        numbers = numbers % size
+        names = {str(number): number for number in np.unique(numbers)}
+    return {name: numbers == number for name, number in names.items()}
+
+
+def _summary(sums: np.ndarray) -> dict[str, float]:
+    nats, tokens, text_bytes = sums.sum(axis=0).tolist()
+    return summarize(nats, int(tokens), int(text_bytes)) | {"records": len(sums)}
+
+
+def main(flags: Flags) -> None:
+    figures = evaluate(
+        load_from_flags(flags),
+        flags.data,
+        spout=flags.spout,
+        classify=flags.classify,
+        batch_size=flags.batch_size,
+        skip_damaged=flags.skip_damaged,
+    )
+    print(json.dumps(figures, ensure_ascii=False))
+
+
+if __name__ == "__main__":
+    run_tool(__doc__, FLAGS, main)

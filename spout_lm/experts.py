@@ -1,0 +1,123 @@
+"""The switch layer: each token goes to one expert, and pays for that one alone."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Bool, Float, Int
+
+from longloom.common import layers
+from longloom.common.noise import Noise
+from longloom.spout_lm.config import ModelConfig
+
+_TILE = 128
+
+
+class Routing(NamedTuple):
+    load: Int[Array, " expert"]
+    """The tokens that chose each expert, dropped ones included."""
+    dropped: Int[Array, ""]
+    balance: Float[Array, " batch"]
+    """1 for a row that spreads evenly, and the number of experts at worst."""
+
+
+class Switch(nnx.Module):
+    def __init__(self, config: ModelConfig, dtype: DTypeLike, rngs: nnx.Rngs):
+        self.config, self.dtype = config, dtype
+        count, width, hidden = config.experts, config.width, config.hidden_widths[0]
+        embed, fan_in = ("embed", width), nnx.initializers.lecun_normal
+        linear = functools.partial(layers.linear, embed, rngs=rngs)
+        self.router = linear(("choice", count), kernel_init=fan_in(), dtype=jnp.float32)
+        self.bypass = linear(("mlp", width), kernel_init=nnx.initializers.normal(0.01), dtype=dtype)
+        draw = fan_in(batch_axis=0)
+        self.up = nnx.Param(
+            draw(rngs.params(), (count, width, hidden)), axes=("expert", "embed", "mlp")
+        )
+        self.down = nnx.Param(
+            draw(rngs.params(), (count, hidden, width)), axes=("expert", "mlp", "embed")
+        )
+
+    def __call__(
+        self, x: Float[Array, "batch time width"], real: Bool[Array, "batch time"], noise: Noise
+    ) -> tuple[Float[Array, "batch time width"], Routing]:
+        chances = jax.nn.softmax(self.router(self._jittered(x, noise)))
+        choice = jnp.where(real, chances.argmax(axis=-1), self.config.experts)
+        chosen = jax.nn.one_hot(choice, self.config.experts, dtype=jnp.int32)
+        dispatch = self._up_to_capacity if noise.training else self._every_token
+        results, served = dispatch(x.astype(self.dtype), choice, chosen)
+        tokens = jnp.maximum(real.sum(axis=1, keepdims=True), 1)
+        shares = chosen.sum(axis=1) / tokens * chances.sum(axis=1, where=real[..., None]) / tokens
+        routing = Routing(
+            chosen.sum(axis=(0, 1)),
+            (real & ~served).sum(),
+            self.config.experts * shares.sum(axis=1),
+        )
+        gate = (chances * chosen).sum(axis=-1, keepdims=True)
+        return gate * results + jnp.tanh(self.bypass(x)), routing
+
+    def _jittered(self, x: Float[Array, "batch time width"], noise: Noise) -> Array:
+        if not (noise.training and (size := self.config.jitter)):
+            return x
+        return x * noise.per_row(
+            lambda key: jax.random.uniform(key, x.shape[1:], minval=1 - size, maxval=1 + size)
+        )
+
+    def _up_to_capacity(self, x: Array, choice: Array, chosen: Array) -> tuple[Array, Array]:
+        """Each expert has its slots for each row, and earlier tokens take them."""
+        batch, capacity = len(x), self.config.capacity(x.shape[1])
+        rank, slots = (chosen.cumsum(axis=1) * chosen).sum(axis=-1) - 1, batch * capacity
+        served = (rank >= 0) & (rank < capacity)
+        places = choice * slots + capacity * jnp.arange(batch)[:, None] + rank
+        places = jnp.where(served, places, self.config.experts * slots)
+        inputs, owners = _dispatch(x, places, self.config.experts * slots)
+        results = self._experts(
+            inputs.reshape(-1, slots, x.shape[-1]), self.up[...], self.down[...]
+        )
+        return _move(results.reshape(inputs.shape), places.ravel(), owners).reshape(x.shape), served
+
+    def _every_token(self, x: Array, choice: Array, chosen: Array) -> tuple[Array, Array]:
+        """Sorts the tokens into tiles of one expert each, and computes the tiles in use."""
+        count, flat = choice.size, chosen.reshape(choice.size, -1)
+        tile = min(_TILE, -(-count // self.config.experts))
+        most = min(count, count // tile + self.config.experts)
+        tiles = -(-flat.sum(axis=0) // tile)
+        ends, served = tiles.cumsum(), choice < self.config.experts
+        places = ((tile * (ends - tiles) + flat.cumsum(axis=0) - 1) * flat).sum(axis=-1)
+        places = jnp.where(served.ravel(), places, most * tile)
+        inputs, owners = _dispatch(x, places, most * tile)
+        up, down = self.up[...], self.down[...]
+
+        def compute(i: Array, rows: Array) -> Array:
+            expert = (ends <= i).sum()
+            return rows.at[i].set(self._experts(rows[i], up[expert], down[expert]))
+
+        results = jax.lax.fori_loop(0, ends[-1], compute, inputs.reshape(most, tile, -1))
+        return _move(results.reshape(inputs.shape), places, owners).reshape(x.shape), served
+
+    def _experts(self, x: Array, up: Array, down: Array) -> Array:
+        return jax.nn.relu(x @ up.astype(self.dtype)) @ down.astype(self.dtype)
+
+
+def _dispatch(x: Array, places: Array, slots: int) -> tuple[Float[Array, "slot width"], Array]:
+    """Returns the slots' inputs, and each slot's token."""
+    places, tokens = places.ravel(), jnp.arange(places.size)
+    owners = jnp.full(slots, places.size).at[places].set(tokens, mode="drop")
+    return _move(x.reshape(places.size, -1), owners, places), owners
+
+
+@jax.custom_vjp
+def _move(rows: Array, sources: Array, inverse: Array) -> Array:
+    """Gathers rows, each at most once, and zeros for a source past the end.
+
+    So the gradient is a gather too, which is much faster than a scatter.
+    """
+    return rows.at[sources].get(mode="fill", fill_value=0)
+
+
+_move.defvjp(
+    lambda rows, sources, inverse: (_move(rows, sources, inverse), (inverse, sources)),
+    lambda indices, grads: (_move(grads, *indices), None, None),
+)

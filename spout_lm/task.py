@@ -1,0 +1,154 @@
+"""GPTSAN's part in the training loop: its batches, its loss, and the figures of its experts."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+
+from longloom.common.base import settings
+from longloom.common.base.errors import require, suggestion
+from longloom.common.base.logs import log
+from longloom.common.language.scoring import summarize
+from longloom.common.noise import Noise
+from longloom.common.parameters import Parameters
+from longloom.common.task import Evaluator, Phase, Summed, Task
+from longloom.datasets.record_layout import NO_LABEL
+from longloom.datasets.record_sources import class_numbers
+from longloom.datasets.record_store import Records
+from longloom.datasets.rows import epochs
+from longloom.spout_lm import loss, spout
+from longloom.spout_lm.config import AUTO, FAMILY, SpoutConfig
+from longloom.spout_lm.model import blueprint
+from longloom.spout_lm.pretrained import Pretrained
+from longloom.spout_lm.scoring import Row, Scorer, as_row, own_steering, stack
+from longloom.spout_lm.weight_names import tensorflow_name
+
+
+class SpoutTask(Task):
+    family = FAMILY
+    config: SpoutConfig
+    memory_advice = "Raise --accumulate, or lower --batch_size or --sequence_length."
+
+    def __init__(
+        self,
+        config: SpoutConfig,
+        records: Records,
+        dev: Records | None,
+        base: Pretrained | None,
+        dtype: str,
+    ):
+        self.config = config = _fitted(config, records, dtype)
+        self.blueprint, self._base = blueprint(config.model, dtype), base
+        ours = {tensorflow_name(name): name for name in self.blueprint.shapes}
+        for name in config.frozen:
+            require(name in ours, f"{name} is no parameter to freeze. {suggestion(name, ours)}")
+        self.frozen = {ours[name] for name in config.frozen}
+        require(
+            len(self.frozen) < len(ours), "Every parameter is frozen: nothing is left to train."
+        )
+        self.undecayed = {own for name, own in ours.items() if "bias" in name}
+        self.fingerprints = {
+            "tokenizer": records.tokenizer.fingerprint,
+            "train": records.fingerprint,
+            "dev": "held out" if dev is None else dev.fingerprint,
+        }
+        train, self._dev = records.hold_out("--train") if dev is None else (records, dev)
+        log.info(f"{len(train):,} records to train on, and {len(self._dev):,} held out.")
+        steering = own_steering(config, train, "--train")
+        self._dev_steering = own_steering(config, self._dev, "--dev")
+
+        def row(number: int) -> Row:
+            record = train[number]
+            return as_row(record, train.tokenizer, steering(record.i))
+
+        rows = epochs(len(train), config.training.seed).map(row)
+        batches = rows.batch(config.training.batch_size, batch_fn=lambda rows: stack(list(rows)))
+        self.phases = [Phase(0.0, config.data.length, batches)]
+
+    def first_parameters(self) -> Parameters:
+        """A spout that the base model lacks is drawn, and one that is not wanted is left out."""
+        if not self._base:
+            return {}
+        return {name: x for name, x in self._base.tensors() if name in self.blueprint.shapes}
+
+    def loss(
+        self, parameters: Parameters, carried: None, batch: Row, noise: Noise
+    ) -> tuple[Summed, None]:
+        model, config, (inputs, labels) = self.blueprint.bind(parameters), self.config.model, batch
+        if inputs.spout is not None:
+            vectors = spout.with_noise(config, inputs.spout, noise.fork(config.layers))
+            inputs = inputs._replace(spout=vectors)
+        outputs, routings = model(inputs, noise)
+        features = model.features(outputs[-1]).reshape(labels.size, -1)
+        total = loss.summed_loss(
+            features, model.words[...], model.output_bias[...], labels.ravel(), config.z_loss
+        )
+        counts = (labels != NO_LABEL).sum(axis=1)
+        if not routings:
+            return Summed(total, counts.sum()), None
+        load, dropped, balance = jax.tree.map(lambda *parts: jnp.stack(parts), *routings)
+        # A row counts as much as it has labels, so that no sum depends on the mesh.
+        auxiliary = config.balance_loss * (balance * counts).sum()
+        more = {"load": load, "dropped": dropped.sum(), "auxiliary": auxiliary}
+        return Summed(
+            total + (auxiliary - jax.lax.stop_gradient(auxiliary)), counts.sum(), more
+        ), None
+
+    def figures(self, loss: float, tokens: int, more: Mapping[str, Any]) -> dict[str, float]:
+        if not more:
+            return {}
+        load = np.array(more["load"])
+        shares = load / max(load[0].sum(), 1)
+        return {
+            "auxiliary_loss": more["auxiliary"] / max(tokens, 1),
+            "dropped_share": more["dropped"] / max(int(load.sum()), 1),
+            "expert_load_most": float(shares.max()),
+            "expert_load_least": float(shares.min()),
+        }
+
+    def evaluator(self, mesh: Mesh) -> Evaluator:
+        dev, scorer = self._dev, Scorer(self.blueprint, mesh)
+        if (most := -(-self.config.training.eval_tokens // dev.layout.length)) < len(dev):
+            log.info(f"Held-out figures cover {most:,} of those (training.eval_tokens).")
+            dev = dev.select(np.linspace(0, len(dev) - 1, most).astype(int))
+
+        def evaluate(parameters: Parameters, step: int) -> dict[str, Any]:
+            nats, tokens, text_bytes = scorer(parameters, dev, self._dev_steering).sum(axis=0)
+            require(tokens, "No held-out record has a label. Give a --dev with more text.")
+            return summarize(float(nats), int(tokens), int(text_bytes))
+
+        return evaluate
+
+    def save_assets(self, folder: Path) -> None:
+        self._dev.tokenizer.save(folder / "tokenizer")
+
+
+def _fitted(config: SpoutConfig, records: Records, dtype: str) -> SpoutConfig:
+    """Fills in what the data and the precision decide."""
+    model, length = config.model, records.layout.length
+    require(
+        length <= (model.context or length),
+        f"Records of {length:,} ids go past the position table: model.context={model.context}.",
+    )
+    automatic = "onehot" if records.classes else spout.NONE
+    known = set(config.classes) >= set(records.classes)
+    changes = {
+        "model.vocab_size": max(model.vocab_size, records.tokenizer.vocab_size),
+        "model.context": model.context or length,
+        "model.spout": automatic if model.spout == AUTO else model.spout,
+        "classes": config.classes if known and records.classes else records.classes,
+        "optimizer.loss_scaling": config.optimizer.loss_scaling or dtype == "float16",
+    }
+    config = settings.override(dataclasses.replace(config, data=records.layout), changes)
+    if size := spout.onehot_size(config.model):
+        numbers = class_numbers(config.classes).values()
+        if len({number % size for number in numbers}) < len(numbers):
+            log.warning(
+                f"Some classes share one of the spout's {size} places. Raise model.spout_size."
+            )
+    return config

@@ -1,0 +1,144 @@
+"""Trains GPTSAN, a mixture of experts that a spout vector steers. The same command resumes.
+
+longloom spout_lm train --train authors/ --tokenizer ja-swe36k.txt --workdir runs/authors
+"""
+
+from pathlib import Path
+from typing import Any
+
+from longloom.common.base import settings
+from longloom.common.base.bindings import read_bindings
+from longloom.common.base.errors import require
+from longloom.common.base.files import PathLike
+from longloom.common.base.flags import Flag, Flags, run_tool
+from longloom.common.hardware import GPU_FLAG, Hardware
+from longloom.common.language.tools import print_next_steps
+from longloom.common.loop import Outcome, run_training
+from longloom.common.run_folder import default_workdir
+from longloom.common.task import with_implied
+from longloom.common.train_flags import print_dry_run, train_flags, with_flags
+from longloom.datasets.records import SKIP_FLAG, open_records
+from longloom.datasets.splits import default_text
+from longloom.spout_lm import compat
+from longloom.spout_lm.config import AUTO, FAMILY, SPOUTS, ModelConfig, SpoutConfig
+from longloom.spout_lm.load import load
+from longloom.spout_lm.presets import PRESETS, preset
+from longloom.spout_lm.pretrained import Pretrained, open_pretrained
+from longloom.spout_lm.task import SpoutTask
+from longloom.tokenize.load import TOKENIZER_FLAGS, tokenizer_from_flags
+from longloom.tokenize.plain_ids import PlainIds
+from longloom.tokenize.tokenizer import Tokenizer
+
+_SETTING_FLAGS = {
+    "model.spout": Flag("spout_vector", str, f"One of {', '.join(SPOUTS)}."),
+    "data.length": Flag("sequence_length", int, "Ids in a record."),
+    "data.mode": Flag("mode", str, "How raw text is cut: lm (default), mlm or hybrid."),
+}
+FLAGS = [
+    *train_flags(PRESETS),
+    *_SETTING_FLAGS.values(),
+    *TOKENIZER_FLAGS,
+    Flag("ignore_parameters", str, "A JSON list of the TensorFlow names to freeze."),
+    SKIP_FLAG,
+    GPU_FLAG,
+    *compat.FLAGS,
+]
+_SIZES = (
+    *("vocab_size", "context", "width", "heads", "switch_layers", "ext_layers"),
+    *("experts", "expert_width", "ext_width", "epsilon"),
+)
+_RULES = ("released_prefix", "released_positions")
+
+
+def train(
+    config: SpoutConfig,
+    *,
+    data: PathLike | None = None,
+    dev: PathLike | None = None,
+    workdir: PathLike | None = None,
+    tokenizer: Tokenizer | None = None,
+    init_from: PathLike | None = None,
+    skip_damaged: bool = False,
+    hardware: Hardware | None = None,
+) -> Outcome:
+    """Trains, or resumes. `init_from` brings its sizes, rules and classes."""
+    hardware, base = hardware or Hardware(), None
+    if init_from is not None:
+        base = open_pretrained(init_from)
+        config = settings.override(config, _inherited(base, config.model.spout))
+    task = _task(config, data, dev, tokenizer, base, skip_damaged, hardware)
+    return run_training(task, workdir or default_workdir(task, init_from), hardware)
+
+
+def _inherited(base: Pretrained, spout: str) -> dict[str, Any]:
+    own = settings.override(SpoutConfig(), base.settings)
+    names = [*_SIZES, *_RULES, *["spout_size"] * (own.model.spout != "none")]
+    found = {f"model.{name}": getattr(own.model, name) for name in names}
+    spout = own.model.spout if spout == AUTO else spout
+    return found | {"model.spout": spout, "classes": own.classes}
+
+
+def _task(
+    config: SpoutConfig,
+    data: PathLike | None,
+    dev: PathLike | None,
+    tokenizer: Tokenizer | None,
+    base: Pretrained | None,
+    skip_damaged: bool,
+    hardware: Hardware,
+) -> SpoutTask:
+    hardware.start()
+    tokenizer = base.tokenizer(tokenizer) if base else tokenizer
+    options = {"any_length": config.any_length, "skip_damaged": skip_damaged}
+    records = open_records(
+        default_text() if data is None else data, tokenizer, config.data, **options
+    )
+    if base and not isinstance(records.tokenizer.base, PlainIds):
+        base.tokenizer(records.tokenizer.base)
+    held_out = None
+    if dev is not None:
+        held_out = open_records(
+            dev, records.tokenizer.base, records.layout, skip_damaged=skip_damaged
+        )
+    return SpoutTask(config, records, held_out, base, hardware.dtype)
+
+
+def resolve(flags: Flags) -> tuple[Flags, SpoutConfig, Pretrained | None]:
+    flags, changes = compat.translate(flags)
+    bindings = read_bindings(flags.gin_file, flags.gin_param)
+    changes |= with_implied({name: bound.value for name, bound in bindings.items()})
+    given = {name: getattr(flags, flag.name) for name, flag in _SETTING_FLAGS.items()}
+    changes = with_flags(changes, flags) | {k: v for k, v in given.items() if v is not None}
+    if flags.ignore_parameters:
+        changes["frozen"] = compat.read_frozen(Path(flags.ignore_parameters).expanduser())
+    if flags.init_from is None:
+        # The original's vocabulary is the tokenizer's, and it has no spout unless asked.
+        usual = {"model.spout": "none", "model.vocab_size": ModelConfig.vocab_size}
+        return (
+            flags,
+            preset(flags.preset or "default", (usual if flags.original else {}) | changes),
+            None,
+        )
+    base = open_pretrained(flags.init_from)
+    inherited = _inherited(base, changes.get("model.spout", AUTO))
+    for name in (name for name in inherited.keys() & changes.keys() if name[6:] not in _RULES):
+        own = inherited[name]
+        require(changes[name] == own, f"{name} is {own} in {flags.init_from}, not {changes[name]}.")
+    layout = {name: value for name, value in base.settings.items() if name.startswith("data.")}
+    layout["any_length"] = "data.length" not in changes
+    return flags, preset(flags.preset or "default", layout | inherited | changes), base
+
+
+def main(flags: Flags) -> None:
+    flags, config, base = resolve(flags)
+    hardware, tokenizer = Hardware.from_flags(flags, float16=True), tokenizer_from_flags(flags)
+    task = _task(config, flags.train, flags.dev, tokenizer, base, flags.skip_damaged, hardware)
+    if flags.dry_run:
+        print_dry_run(task, hardware)
+        return
+    outcome = run_training(task, flags.workdir or default_workdir(task, flags.init_from), hardware)
+    print_next_steps(FAMILY, outcome, load(outcome.workdir, checkpoint="last", hardware=hardware))
+
+
+if __name__ == "__main__":
+    run_tool(__doc__, FLAGS, main)

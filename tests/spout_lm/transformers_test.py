@@ -1,0 +1,42 @@
+"""Imports and exports against Transformers 4.57.6 itself."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from longloom.spout_lm import pretrained
+from longloom.spout_lm.convert import export_model, import_model
+from longloom.spout_lm.load import load
+from tests.spout_lm.small import logits_of, write_run
+
+
+def check_agreement(action, folder, run, cases, then=lambda: None):
+    python = os.environ.get("LONGLOOM_PEER_PYTHON") or pytest.skip("Bazel provides the peers")
+    script, output = Path(__file__).with_name("transformers_reference.py"), run.with_suffix(".npz")
+    subprocess.run([python, "-P", script, action, folder, output], check=True)
+    then()
+    theirs, model = np.load(output), load(run)
+    arguments = {"plain": (0, None), "prefix": (5, None), "spout": (0, theirs["vector"])}
+    for case in cases:
+        ours = logits_of(model.blueprint.bind(model.parameters), theirs["ids"], *arguments[case])
+        np.testing.assert_allclose(ours, theirs[case], atol=1e-4)
+    assert np.abs(theirs["plain"] - theirs["prefix"]).max() > 0.01
+
+
+@pytest.mark.parametrize("form", ["safetensors", "bin"])
+def test_an_import_agrees(tmp_path, form):
+    folder, run = tmp_path / "theirs", tmp_path / "run"
+    check_agreement(
+        form, folder, run, ["plain", "prefix", "spout"], lambda: import_model(folder, run)
+    )
+
+
+@pytest.mark.parametrize(("spout", "cases"), [("none", ["plain", "prefix"]), ("onehot", ["spout"])])
+def test_an_export_agrees(tmp_path, monkeypatch, spout, cases):
+    if spout == "onehot":
+        monkeypatch.setattr(pretrained, "_PART_BYTES", 40_000)
+    export_model(run := write_run(tmp_path / "run", spout=spout), tmp_path / "export")
+    check_agreement("load", tmp_path / "export", run, cases)
