@@ -63,6 +63,7 @@ py_binary(
         "spout_lm.py",
     ],
     data = ["peers/spout_transformers.py"],
+    main = "spout_lm.py",
     programs = {"@peers//:path": "LONGLOOM_PEER_PYTHON"},
     tags = ["manual"],
     deps = ["//spout_lm"],
@@ -74,5 +75,6 @@ py_binary(
         "side_by_side.py",
         "spout_authors.py",
     ],
+    main = "spout_authors.py",
     deps = ["//spout_lm"],
 )

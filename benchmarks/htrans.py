@@ -21,6 +21,7 @@ from longloom.common.hardware import cpu_options
 FLAGS = [
     Flag("steps", int, "Timed steps in each process.", 5),
     Flag("rounds", int, "Processes for each contestant, in turn.", 2),
+    Flag("extras", bool, "Also time memory, recurrence and long documents.", True),
 ]
 _SIZES = {
     "vocab_size": 256,
@@ -75,7 +76,7 @@ def main(flags: Flags) -> None:
             whole_document(Path(folder), 5),
             whole_document(Path(folder), 50),
         ]
-        print(compare(contestants, _SIZES["segment"], flags.rounds, extras))
+        print(compare(contestants, _SIZES["segment"], flags.rounds, extras * flags.extras))
 
 
 if __name__ == "__main__":

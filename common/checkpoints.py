@@ -118,7 +118,7 @@ class Checkpoints:
         except (OSError, ValueError) as error:
             raise UserError(f"Cannot write a checkpoint to {self._folder}: {error}") from None
         if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-            trim(0)  # glibc would keep the writer's freed buffers, half the size of the state.
+            trim(0)  # glibc would keep the writer's freed buffers.
         steps = self.steps()
         periods = [0, *(self.position(step).seconds // self._period for step in steps)]
         for i, step in enumerate(steps[: -self._kept]):
@@ -143,7 +143,7 @@ class Checkpoints:
 
 
 def _writer() -> ocp.AsyncCheckpointer:
-    """It takes arrays as they are. Orbax's default would copy them once more."""
+    """It takes arrays as they are. Orbax's defaults would copy them, and compress the copies."""
     as_they_are = ocp.type_handlers.NumpyHandler(deepcopy_host_arrays=False)
     types = ocp.type_handlers.create_type_handler_registry(
         (np.ndarray, as_they_are), (jax.Array, ocp.type_handlers.ArrayHandler())
@@ -151,7 +151,7 @@ def _writer() -> ocp.AsyncCheckpointer:
     handlers = ocp.handlers.DefaultCheckpointHandlerRegistry()
     handlers.add("position", ocp.args.JsonSave, ocp.JsonCheckpointHandler())
     for item in ("parameters", "training"):
-        trees = ocp.PyTreeCheckpointHandler(type_handler_registry=types)
+        trees = ocp.PyTreeCheckpointHandler(type_handler_registry=types, use_compression=False)
         handlers.add(item, ocp.args.PyTreeSave, trees)
     return ocp.AsyncCheckpointer(ocp.CompositeCheckpointHandler(handler_registry=handlers))
 

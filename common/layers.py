@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -30,12 +30,25 @@ def widened(x: Array) -> Array:
     return x.astype(jnp.promote_types(x.dtype, jnp.float32))
 
 
+class Transposed(NamedTuple):
+    """Stands in for a kernel. The CPU multiplies a single row a fifth faster in this layout."""
+
+    kernel: Float[Array, "outputs inputs"]
+
+
 class Linear(nnx.Linear):
     """Multiplies as a plain matrix, which spares XLA's CPU backend a transpose in the gradient."""
 
     def __call__(self, inputs: Array, out_sharding: Any = None) -> Array:
         rows = inputs.reshape(-1, inputs.shape[-1])
-        return super().__call__(rows, out_sharding).reshape(*inputs.shape[:-1], -1)
+        if isinstance(stored := self.kernel.get_value(), Transposed):
+            rows = jnp.einsum(
+                "ri,oi->ro", rows.astype(self.dtype), stored.kernel.astype(self.dtype)
+            )
+            rows += 0 if self.bias is None else self.bias[...].astype(self.dtype)
+        else:
+            rows = super().__call__(rows, out_sharding)
+        return rows.reshape(*inputs.shape[:-1], -1)
 
 
 def linear(

@@ -52,6 +52,11 @@ def evaluate(
         data, model.tokenizer.base, layout, any_length=True, skip_damaged=skip_damaged
     )
     require(
+        records.tokenizer.vocab_size == model.tokenizer.vocab_size,
+        f"{data} has a vocabulary of {records.tokenizer.vocab_size:,} ids, and the model one of "
+        f"{model.tokenizer.vocab_size:,}.",
+    )
+    require(
         records.layout.length <= model.position_limit,
         f"{data} has records of {records.layout.length:,} ids, past the position table of "
         f"{model.position_limit:,}.",

@@ -147,6 +147,8 @@ def _fitted(config: SpoutConfig, records: Records, dtype: str) -> SpoutConfig:
     config = settings.override(dataclasses.replace(config, data=records.layout), changes)
     if size := spout.onehot_size(config.model):
         numbers = class_numbers(config.classes).values()
+        if records.ours and not numbers:
+            log.warning("The data has no classes, so a record's number decides its spout.")
         if len({number % size for number in numbers}) < len(numbers):
             log.warning(
                 f"Some classes share one of the spout's {size} places. Raise model.spout_size."

@@ -88,12 +88,13 @@ def _task(
     hardware: Hardware,
 ) -> SpoutTask:
     hardware.start()
-    tokenizer = base.tokenizer(tokenizer) if base else tokenizer
+    if base:
+        tokenizer = base.tokenizer(tokenizer) or PlainIds(config.model.vocab_size)
     options = {"any_length": config.any_length, "skip_damaged": skip_damaged}
     records = open_records(
         default_text() if data is None else data, tokenizer, config.data, **options
     )
-    if base and not isinstance(records.tokenizer.base, PlainIds):
+    if base and records.tokenizer.has_text:
         base.tokenizer(records.tokenizer.base)
     held_out = None
     if dev is not None:

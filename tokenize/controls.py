@@ -24,7 +24,7 @@ class Controlled(Tokenizer):
         is_swe = base.kind == japanese.SWE
         own = base.kind == plain_ids.KIND or (is_swe and base.end_id == size - 1)
         first = size - len(_TAGS) if own else size
-        pieces = [base.decode([i]) for i in range(first)]
+        pieces = base._pieces[:first]
         super().__init__(base.kind, [*pieces, *[b""] * len(_TAGS)], first + len(_TAGS) - 1)
         self.start, self.mask, self.stop, self.padding, self.repeat, self.segment = range(
             first, self.end_id

@@ -38,6 +38,8 @@ _PROGRAM_ATTRS = _LIBRARY_ATTRS | {
     "_python": attr.label(allow_single_file = True, default = "@python//:path"),
 }
 
+_MAIN = {"main": attr.label(allow_single_file = [".py"], doc = "Default: the first of `srcs`.")}
+
 def _runfiles(ctx, files = []):
     own = ctx.runfiles(ctx.files.srcs + ctx.files.data + files)
     return own.merge_all([dep[DefaultInfo].default_runfiles for dep in ctx.attr.deps + ctx.attr.data])
@@ -57,14 +59,15 @@ def _library(ctx):
     return [DefaultInfo(runfiles = _runfiles(ctx))]
 
 def _binary(ctx):
-    return _launcher(ctx, "longloom." + ctx.files.srcs[0].short_path.removesuffix(".py").replace("/", "."))
+    main = ctx.file.main or ctx.files.srcs[0]
+    return _launcher(ctx, "longloom." + main.short_path.removesuffix(".py").replace("/", "."))
 
 def _test(ctx):
     launcher = _launcher(ctx, "pytest -p no:cacheprovider " + ctx.files.srcs[0].short_path)
     return launcher + ([RunEnvironmentInfo({"LONGLOOM_TEST_HUB": "1"}, _HUB_VARIABLES)] if ctx.attr.hub else [])
 
 py_library = rule(implementation = _library, attrs = _LIBRARY_ATTRS)
-py_binary = rule(implementation = _binary, attrs = _PROGRAM_ATTRS, executable = True)
+py_binary = rule(implementation = _binary, attrs = _PROGRAM_ATTRS | _MAIN, executable = True)
 py_test = rule(implementation = _test, attrs = _PROGRAM_ATTRS | {"hub": attr.bool()}, test = True)
 
 def py_tools(name, tools, **kwargs):

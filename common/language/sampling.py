@@ -19,8 +19,11 @@ from longloom.common import hardware
 from longloom.common.base.errors import require
 from longloom.common.language.beams import BeamSearch
 from longloom.common.language.network import LanguageModel
+from longloom.common.layers import Transposed
+from longloom.common.parameters import Parameters
 
 _BURST = 16  # Tokens for each call to the device.
+_LARGE_KERNEL = 1 << 18
 _FREE = _PADDING = -1
 _PROMPT_STEP, _CAPACITY_STEP = 16, 64  # Round sizes share a compilation.
 
@@ -75,7 +78,7 @@ class Sampler:
     def __init__(self, model: LanguageModel, sampling: Sampling):
         require(sampling.beams == 1 or model.left_padding, "This model has no beam search.")
         self._model, self._sampling = model, sampling
-        self._parameters = jax.device_put(model.parameters, model.mesh.devices.flat[0])
+        self._parameters: Parameters = {}
         self._start = jax.jit(self._empty_cache, static_argnums=(1, 2))
         self._prefill = hardware.jit(self._read_at_once, model.mesh, donate_argnums=2)
         self._advance = hardware.jit(self._burst, model.mesh, donate_argnums=1)
@@ -83,6 +86,7 @@ class Sampler:
 
     def stream(self, requests: Sequence[Request]) -> Iterator[list[list[int]]]:
         """Yields each row's new ids, a few at a time, until all have ended or are full."""
+        self._parameters = self._parameters or self._placed(len(requests) * self._sampling.beams)
         prompts, cache = self._read_prompts(requests)
         previous = np.array([prompt[0] for prompt in prompts], np.int32)
         if self._sampling.beams > 1:
@@ -107,6 +111,20 @@ class Sampler:
                 fresh.append(ids)
             position += _BURST
             yield fresh
+
+    def _placed(self, rows: int) -> Parameters:
+        """The first batch decides the layout, since no later one is larger."""
+        device = self._model.mesh.devices.flat[0]
+
+        def laid_out(name: str, value: Any) -> Any:
+            large = name.endswith(".kernel") and value.size >= _LARGE_KERNEL
+            return (
+                Transposed(value.T) if large and rows == 1 and device.platform == "cpu" else value
+            )
+
+        return jax.device_put(
+            {n: laid_out(n, x) for n, x in self._model.parameters.items()}, device
+        )
 
     def _read_prompts(self, requests: Sequence[Request]) -> tuple[list[np.ndarray], Any]:
         """Returns what is left of each prompt, its last id at least, and the cache of the rest."""
