@@ -82,3 +82,12 @@ def test_enough_beams_find_the_best_of_all_answers(model):
 
 def test_dropping_repeats_keeps_a_short_last_piece():
     assert without_repeats("晴れ。雨。晴れ。雪") == "晴れ。雨。雪"
+
+
+def test_a_single_row_gets_the_same_answer_from_transposed_kernels(model, monkeypatch):
+    request, greedy = [Request(PROMPTS[3], 20, 0)], Sampling(temperature=0, min_tokens=20)
+    expected = list(Sampler(model, greedy).stream(request))
+    monkeypatch.setattr("longloom.common.language.sampling._LARGE_KERNEL", 0)
+    sampler = Sampler(model, greedy)
+    assert list(sampler.stream(request)) == expected
+    assert sampler._parameters["blocks.0.up.full.kernel"].kernel.shape == (64, 16)
