@@ -1,10 +1,11 @@
 """The flags that every trainer has, and the settings that they stand for."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from longloom.common.base import settings
+from longloom.common.base.bindings import read_bindings
 from longloom.common.base.errors import require
 from longloom.common.base.flags import Flag, Flags
 from longloom.common.hardware import HARDWARE_FLAGS, Hardware, describe_mesh
@@ -48,6 +49,14 @@ def with_flags(bound: dict[str, Any], flags: Flags) -> dict[str, Any]:
     require(not (flags.steps and flags.minutes), "Give --steps or --minutes, not both.")
     passes = {name: bound[name] for name in bound.keys() & {"training.accumulate"}}
     return bound | with_implied(passes | given)
+
+
+def read_changes(flags: Flags, own: Mapping[str, Flag], start: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns `start`, changed by gin in our own names and then by flags, `own` among them."""
+    bindings = read_bindings(flags.gin_file, flags.gin_param)
+    bound = {**start, **with_implied({name: binding.value for name, binding in bindings.items()})}
+    given = {name: getattr(flags, flag.name) for name, flag in own.items()}
+    return with_flags(bound, flags) | {k: v for k, v in given.items() if v is not None}
 
 
 def print_dry_run(task: Task, hardware: Hardware) -> None:

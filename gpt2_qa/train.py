@@ -4,17 +4,14 @@ longloom gpt2_qa train --base_model distilbert/distilgpt2 --train faq.csv --work
 """
 
 import shlex
-from typing import Any
 
 from longloom.common.base import settings
-from longloom.common.base.bindings import read_bindings
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike
 from longloom.common.base.flags import Flag, Flags, command, merge_flag, run_tool
 from longloom.common.hardware import GPU_FLAG, Hardware
 from longloom.common.loop import Outcome, run_training
-from longloom.common.task import with_implied
-from longloom.common.train_flags import print_dry_run, train_flags, with_flags
+from longloom.common.train_flags import print_dry_run, read_changes, train_flags
 from longloom.datasets.pair_files import READING_FLAGS, PairReading
 from longloom.datasets.pairs import open_pairs
 from longloom.datasets.prepare import is_dataset
@@ -94,10 +91,7 @@ def _task(
 
 
 def _config(flags: Flags, base: BaseModel | None) -> Gpt2Config:
-    bindings = read_bindings(flags.gin_file, flags.gin_param)
-    changes: dict[str, Any] = with_implied({name: bound.value for name, bound in bindings.items()})
-    given = {name: getattr(flags, flag.name) for name, flag in _SETTING_FLAGS.items()}
-    changes = with_flags(changes, flags) | {k: v for k, v in given.items() if v is not None}
+    changes = read_changes(flags, _SETTING_FLAGS, {})
     own = base.settings if base else {}
     for name in (name for name in own if name.startswith("model.") and name in changes):
         require(changes[name] == own[name], f"{name} is {own[name]} in {flags.base_model}.")

@@ -61,13 +61,9 @@ def evaluate(
         f"{data} has records of {records.layout.length:,} ids, past the position table of "
         f"{model.position_limit:,}.",
     )
+    by_class = len(config.classes) > 1 and config.model.spout not in ("none", "uniform")
     require(
-        not classify
-        or (
-            len(config.classes) > 1
-            and records.classes
-            and config.model.spout not in ("none", "uniform")
-        ),
+        not classify or (by_class and records.classes),
         "--classify needs a model whose spout tells classes apart, and data with those classes.",
     )
     parameters = jax.device_put(model.parameters, everywhere(model.mesh))

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float, Int
 from longloom.common.blocks import Block
 from longloom.datasets.record_layout import NO_LABEL
 
-_BLOCK = 128
+_BLOCK, _SMALL_BLOCK = 128, 32
 
 
 def token_losses(
@@ -77,19 +77,19 @@ def _over_blocks(
     result_width: int,
 ) -> tuple[Array, Any]:
     """Returns what `compute` gives for each token, and the sums that it passes along."""
-    count, size = len(labels), min(_BLOCK, len(labels))
+    count, wanted = len(labels), (labels != NO_LABEL).sum()
     order = jnp.argsort(labels == NO_LABEL, stable=True)
-    rows = jnp.pad(features[order], ((0, -count % size), (0, 0)))
-    ordered = jnp.pad(labels[order], (0, -count % size), constant_values=NO_LABEL)[:, None]
+    rows = jnp.pad(features[order], ((0, -count % _BLOCK), (0, 0)))
+    ordered = jnp.pad(labels[order], (0, -count % _BLOCK), constant_values=NO_LABEL)[:, None]
 
-    def step(i: Array, carry: Any) -> Any:
+    def step(size: int, i: Array, carry: Any) -> Any:
         block = Block(i * size, size)
         result, sums = compute(block.read(rows), block.read(ordered)[:, 0], carry[1])
         return block.write(carry[0], result), sums
 
-    blocks, empty = (
-        -(-(labels != NO_LABEL).sum() // size),
-        jnp.zeros((len(rows), result_width), rows.dtype),
-    )
-    results, sums = jax.lax.fori_loop(0, blocks, step, (empty, sums))
+    # Less than half a block is left to small ones.
+    whole, carry = (wanted + _BLOCK // 2) // _BLOCK, (jnp.zeros((len(rows), result_width)), sums)
+    carry = jax.lax.fori_loop(0, whole, functools.partial(step, _BLOCK), carry)
+    small = whole * (_BLOCK // _SMALL_BLOCK), -(-wanted // _SMALL_BLOCK)
+    results, sums = jax.lax.fori_loop(*small, functools.partial(step, _SMALL_BLOCK), carry)
     return results[jnp.argsort(order)], sums

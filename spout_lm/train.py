@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from longloom.common.base import settings
-from longloom.common.base.bindings import read_bindings
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike
 from longloom.common.base.flags import Flag, Flags, run_tool
@@ -15,8 +14,7 @@ from longloom.common.hardware import GPU_FLAG, Hardware
 from longloom.common.language.tools import print_next_steps
 from longloom.common.loop import Outcome, run_training
 from longloom.common.run_folder import default_workdir
-from longloom.common.task import with_implied
-from longloom.common.train_flags import print_dry_run, train_flags, with_flags
+from longloom.common.train_flags import print_dry_run, read_changes, train_flags
 from longloom.datasets.records import SKIP_FLAG, open_records
 from longloom.datasets.splits import default_text
 from longloom.spout_lm import compat
@@ -106,23 +104,17 @@ def _task(
 
 def resolve(flags: Flags) -> tuple[Flags, SpoutConfig, Pretrained | None]:
     flags, changes = compat.translate(flags)
-    bindings = read_bindings(flags.gin_file, flags.gin_param)
-    changes |= with_implied({name: bound.value for name, bound in bindings.items()})
-    given = {name: getattr(flags, flag.name) for name, flag in _SETTING_FLAGS.items()}
-    changes = with_flags(changes, flags) | {k: v for k, v in given.items() if v is not None}
+    changes = read_changes(flags, _SETTING_FLAGS, changes)
     if flags.ignore_parameters:
         changes["frozen"] = compat.read_frozen(Path(flags.ignore_parameters).expanduser())
     if flags.init_from is None:
         # The original's vocabulary is the tokenizer's, and it has no spout unless asked.
         usual = {"model.spout": "none", "model.vocab_size": ModelConfig.vocab_size}
-        return (
-            flags,
-            preset(flags.preset or "default", (usual if flags.original else {}) | changes),
-            None,
-        )
+        changes = usual | changes if flags.original else changes
+        return flags, preset(flags.preset or "default", changes), None
     base = open_pretrained(flags.init_from)
     inherited = _inherited(base, changes.get("model.spout", AUTO))
-    for name in (name for name in inherited.keys() & changes.keys() if name[6:] not in _RULES):
+    for name in (inherited.keys() & changes.keys()) - {f"model.{rule}" for rule in _RULES}:
         own = inherited[name]
         require(changes[name] == own, f"{name} is {own} in {flags.init_from}, not {changes[name]}.")
     layout = {name: value for name, value in base.settings.items() if name.startswith("data.")}

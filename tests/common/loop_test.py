@@ -113,6 +113,15 @@ def test_devices_and_accumulation_leave_the_result_alone(whole, tmp_path, mesh, 
     np.testing.assert_allclose(weights, whole[1], atol=1e-5)
 
 
+def test_a_large_state_is_written_before_training_goes_on(whole, tmp_path, monkeypatch):
+    monkeypatch.setattr("longloom.common.checkpoints._MOST_COPIED_BYTES", 0)
+    checkpoints = RunFolder(tmp_path / "alone").checkpoints
+    checkpoints.save(Position(1), {"weight": (weight := np.ones(3))})
+    weight += 1
+    assert checkpoints.parameters(1)["weight"].tolist() == [1, 1, 1]
+    np.testing.assert_array_equal(train(tmp_path / "run", {"training.save_every": 1}), whole[1])
+
+
 def test_the_seed_matters(whole, tmp_path):
     assert not np.allclose(train(tmp_path, {"training.seed": 1}), whole[1], atol=1e-2)
 

@@ -69,7 +69,7 @@ def test_the_spout_modes(mode, fixed):
     assert spout.with_noise(ModelConfig(), rows, Noise.fixed(2)) is None
 
 
-@pytest.mark.parametrize("labelled", [0.0, 0.4, 1.0])
+@pytest.mark.parametrize("labelled", [0.0, 0.4, 0.7, 1.0])
 def test_the_blocked_loss_and_its_gradients_are_the_plain_ones(labelled):
     draws = np.random.default_rng(0)
     weights = [jnp.float32(draws.normal(size=shape)) for shape in [(700, 8), (50, 8), 50]]
