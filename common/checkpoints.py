@@ -4,7 +4,6 @@ Each is a folder named by its step, which Orbax renames into place once it is wh
 stored by name and without sharding, so that any machine can load them.
 """
 
-import ctypes
 import dataclasses
 import math
 import shutil
@@ -17,6 +16,7 @@ import orbax.checkpoint as ocp
 
 from longloom.common.base.errors import UserError, require
 from longloom.common.base.files import read_json
+from longloom.common.hardware import release_freed_memory
 from longloom.common.parameters import Parameters
 
 _MOST_COPIED_BYTES = 1 << 28
@@ -117,8 +117,7 @@ class Checkpoints:
             self._writer.wait_until_finished()
         except (OSError, ValueError) as error:
             raise UserError(f"Cannot write a checkpoint to {self._folder}: {error}") from None
-        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-            trim(0)  # glibc would keep the writer's freed buffers.
+        release_freed_memory()
         steps = self.steps()
         periods = [0, *(self.position(step).seconds // self._period for step in steps)]
         for i, step in enumerate(steps[: -self._kept]):

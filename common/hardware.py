@@ -1,6 +1,7 @@
 """Starts JAX on a platform, lays devices out as a mesh, and compiles for them."""
 
 import contextlib
+import ctypes
 import dataclasses
 import functools
 import os
@@ -156,6 +157,12 @@ def explain_out_of_memory(advice: str) -> Iterator[None]:
         if isinstance(error, MemoryError) or re.search(pattern, str(error), re.IGNORECASE):
             raise UserError(f"The device is out of memory. {advice}") from None
         raise
+
+
+def release_freed_memory() -> None:
+    """glibc would keep what the compiler or a checkpoint's writer has freed."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def _cpu_devices() -> int:

@@ -20,7 +20,12 @@ from longloom.common.base.errors import Interrupted, require
 from longloom.common.base.files import PathLike
 from longloom.common.base.logs import log
 from longloom.common.checkpoints import Position
-from longloom.common.hardware import Hardware, describe_mesh, explain_out_of_memory
+from longloom.common.hardware import (
+    Hardware,
+    describe_mesh,
+    explain_out_of_memory,
+    release_freed_memory,
+)
 from longloom.common.metrics import MetricsLog
 from longloom.common.progress import Display
 from longloom.common.run_folder import RunFolder, default_workdir
@@ -152,6 +157,7 @@ class _Loop:
             while self._queue:
                 self._finish_step(phase)
             self._steps[shapes] = self._stepper.compile(batch)
+            release_freed_memory()
             self._clock = time.monotonic()  # Compilation is not training time.
         return self._steps[shapes]
 
