@@ -1,5 +1,7 @@
 """Checkpoints in both directions against Trax itself, over 8 chunks."""
 
+import random
+
 import gin
 import jax
 import numpy as np
@@ -40,6 +42,7 @@ DEFAULTS = "LSHSelfAttention.n_buckets = 8\nLSHSelfAttention.n_hashes = 3\n"
 
 
 def trax_model(text, mode="eval"):
+    random.seed(0)  # Each of Trax's layers draws its own seed from here.
     gin.clear_config()
     gin.parse_config(text)
     return trax.models.ReformerLM(mode=mode)
@@ -86,7 +89,10 @@ def test_the_folder_of_traxs_training_loop_imports(tmp_path, monkeypatch):
     loss = trax.layers.WeightedCategoryCrossEntropy()
     task = trax.supervised.training.TrainTask(batches, loss, trax.optimizers.Adam(0.01))
     loop = trax.supervised.training.Loop(
-        trax_model(BINDINGS + AXIAL, "train"), task, output_dir=str(tmp_path / "trax")
+        trax_model(BINDINGS + AXIAL, "train"),
+        task,
+        output_dir=str(tmp_path / "trax"),
+        random_seed=0,
     )
     loop.run(1)
     loop._save_gin(None)  # A loop does so at its first evaluation.
