@@ -218,7 +218,11 @@ class LSHAttention(Sublayer):
             bias=bias,
             dropout=draws.weights,
         )
-        output, log_mass = attended.values / attended.mass, attended.peak + jnp.log(attended.mass)
+        log_mass = attended.peak + jnp.log(attended.mass)
+        if config.lsh_mode == "trax":  # It rounds as the peers do, which shows near LAST_RESORT.
+            output = attended.values * jnp.exp(attended.peak - log_mass)
+        else:
+            output = attended.values / attended.mass
         return Partial(unchunked(output), unchunked(log_mass))
 
     def _masks(self, entries: Array, layout: Layout) -> tuple[Array, Array, Array | None]:

@@ -69,12 +69,7 @@ def assert_same(theirs, run, monkeypatch):
     np.testing.assert_allclose(logits, expected, atol=1e-4)
 
 
-OFF = pytest.mark.xfail(reason="with 3 rounds, a few logits miss 1e-4", raises=AssertionError)
-
-
-@pytest.mark.parametrize(
-    "more", [AXIAL, pytest.param(DEFAULTS, marks=OFF)], ids=["axial", "defaults"]
-)
+@pytest.mark.parametrize("more", [AXIAL, DEFAULTS], ids=["axial", "defaults"])
 def test_a_saved_model_imports(tmp_path, monkeypatch, more):
     theirs, draws = trax_model(BINDINGS + more), np.random.default_rng(1)
     theirs.init(signature := trax.shapes.signature(IDS))
