@@ -30,7 +30,10 @@ class Position:
     seconds: float = 0.0
     trained_length: int = 0
     best_step: int | None = None
-    best_loss: float | None = None
+    best_error: float | None = None
+    evaluated: float = 0.0
+    """The share of the budget that was spent at the last evaluation."""
+    evaluations_since_best: int = 0
 
 
 class Checkpoints:

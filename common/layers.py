@@ -108,10 +108,11 @@ def attend(
     keys: Float[Array, "batch head slot d"],
     values: Float[Array, "batch head slot d"],
     visible: Bool[Array, "#batch 1 time slot"],
+    dropout: Float[Array, "batch head time slot"] | None = None,
 ) -> Float[Array, "batch time width"]:
     scores = widened(queries * queries.shape[-1] ** -0.5 @ keys.mT)
     weights = jax.nn.softmax(jnp.where(visible, scores, _MASKED))
-    return join_heads(weights.astype(values.dtype) @ values)
+    return join_heads(drop(weights, dropout).astype(values.dtype) @ values)
 
 
 def take_rows(x: Array, index: Int[Array, "batch head *shape"]) -> Array:

@@ -34,7 +34,6 @@ from longloom.common.starting import starting_point
 from longloom.common.step import Figures, State, Stepper
 from longloom.common.task import Phase, Task
 
-_EVALUATIONS = 4
 _SECONDS_BETWEEN_SAVES = 300
 _PREFETCH = grain.ReadOptions(num_threads=1, prefetch_buffer_size=4)
 
@@ -93,7 +92,8 @@ class _Loop:
         self._stepper, self._evaluator = stepper, task.evaluator(stepper.mesh)
         self._state, self._at = start
         self._saved = dataclasses.replace(self._at, step=max(folder.checkpoints.steps(), default=0))
-        self._evaluated, self._dev = self._progress(), dict[str, float]()
+        self._at.evaluated = min(self._at.evaluated, self._progress())  # The budget may have grown.
+        self._dev: dict[str, float] = {}
         self._queue: collections.deque[tuple[Figures, float]] = collections.deque()
         self._steps: dict[object, Any] = {}
         self._clock, self._step_seconds = time.monotonic(), 0.0
@@ -108,7 +108,7 @@ class _Loop:
             log.info("The budget is already spent. Raise --steps or --minutes to train further.")
         phases = self._task.phases
         for phase, end in zip(phases, [*(later.start for later in phases[1:]), 1.0], strict=True):
-            if self._progress() < end and not self._signals:
+            if self._progress() < end and not self._stopping():
                 self._run_phase(phase, end)
         if self._signals and self._progress() < 1:
             self._save()
@@ -116,7 +116,11 @@ class _Loop:
             raise Interrupted(
                 f"{saved} in {self._folder.path}. The same command resumes.", self._signals[0]
             )
-        if not self._dev or self._evaluated < self._progress():
+        if self._stalled():
+            log.info(
+                f"Stopped: no gain on dev since step {self._at.best_step} (training.patience)."
+            )
+        if not self._dev or self._at.evaluated < self._progress():
             self._evaluate()
         self._save()
         return Outcome(self._folder.path, self._at.step, self._dev)
@@ -124,11 +128,17 @@ class _Loop:
     def _progress(self) -> float:
         return self._training.progress(self._at.step, self._at.seconds)
 
+    def _stalled(self) -> bool:
+        return self._at.evaluations_since_best >= (self._training.patience or math.inf)
+
+    def _stopping(self) -> bool:
+        return bool(self._signals) or self._stalled()
+
     def _run_phase(self, phase: Phase, end: float) -> None:
         log.info(f"Compiling the step for rows of {phase.length:,} tokens.")
         self._clock = time.monotonic()
         with contextlib.closing(self._batches(phase)) as batches:
-            while not self._signals:
+            while not self._stopping():
                 step = self._at.step + len(self._queue)
                 ahead = self._at.seconds + len(self._queue) * self._step_seconds
                 if (progress := self._training.progress(step, ahead)) >= end:
@@ -203,7 +213,8 @@ class _Loop:
     def _evaluation_due(self, step: int, progress: float) -> bool:
         if every := self._training.eval_every:
             return step % every == 0
-        return int(progress * _EVALUATIONS) > int(self._evaluated * _EVALUATIONS)
+        count = self._training.evaluations
+        return int(progress * count) > int(self._at.evaluated * count)
 
     def _save_due(self, step: int) -> bool:
         if every := self._training.save_every:
@@ -215,13 +226,15 @@ class _Loop:
         found = self._evaluator(self._state.parameters, at.step)
         self._dev = {name: value for name, value in found.items() if not isinstance(value, str)}
         self._tick()
-        self._evaluated = self._progress()
+        at.evaluated = self._progress()
         shown = (f"{name} {value:.3f}" for name, value in self._dev.items() if type(value) is float)
         log.info(f"Held out at step {at.step}: {', '.join(shown)}.")
         if at.step > self._saved.step:
             self._metrics.write(at.step, "dev", found)
-            if self._dev["loss"] < (math.inf if at.best_loss is None else at.best_loss):
-                at.best_step, at.best_loss = at.step, self._dev["loss"]
+            at.evaluations_since_best += 1
+            error = self._task.error(self._dev)
+            if error < (math.inf if at.best_error is None else at.best_error):
+                at.best_step, at.best_error, at.evaluations_since_best = at.step, error, 0
 
     def _save(self) -> None:
         if self._at.step > self._saved.step:

@@ -1,24 +1,28 @@
 """Writes a run's figures to metrics.jsonl and to TensorBoard."""
 
+import contextlib
 import json
 import os
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from tensorboardX import SummaryWriter
 
 from longloom.common.parameters import Parameters
 
+_FILE = "metrics.jsonl"
+
 
 class MetricsLog:
     """Opens at a checkpoint's step, and forgets the later steps, which are about to be repeated."""
 
     def __init__(self, run_folder: Path, step: int):
-        path = run_folder / "metrics.jsonl"
+        path = run_folder / _FILE
         if path.exists():
-            os.truncate(path, _size_through(path, step))
+            os.truncate(path, sum(size for row, size in _whole_lines(path) if row["step"] <= step))
         self._lines = path.open("a", buffering=1)
         # An absolute path, because tensorboardX reads a prefix such as `gs:` as a service.
         self._board = SummaryWriter(
@@ -45,14 +49,13 @@ class MetricsLog:
         self._board.close()
 
 
-def _size_through(path: Path, step: int) -> int:
-    size = 0
-    with path.open("rb") as lines:
+def read_metrics(run_folder: Path) -> list[dict[str, Any]]:
+    return [row for row, _ in _whole_lines(run_folder / _FILE)]
+
+
+def _whole_lines(path: Path) -> Iterator[tuple[dict[str, Any], int]]:
+    """Yields each row and its size, up to a line that a crash has torn."""
+    with contextlib.suppress(FileNotFoundError, ValueError), path.open("rb") as lines:
         for line in lines:
-            try:
-                if not line.endswith(b"\n") or json.loads(line)["step"] > step:
-                    break
-            except ValueError:  # Torn by a crash.
-                break
-            size += len(line)
-    return size
+            if line.endswith(b"\n"):
+                yield json.loads(line), len(line)

@@ -1,6 +1,7 @@
 """Random draws that depend on the seed, the step and the global row, and on nothing else."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -34,6 +35,15 @@ class Noise:
         if not (self.training and rate):
             return None
         return self.per_row(lambda key: dropout_mask(key, rate, shape))
+
+    def dropout(self, x: Array, rate: float) -> Array:
+        """Drops single values. Each takes one random byte, so the rate is in 256ths."""
+        if not (self.training and rate):
+            return x
+        size, dropped = math.prod(x.shape[1:]), min(255, math.ceil(256 * rate))
+        words = self.per_row(lambda key: jax.random.bits(key, (-(-size // 4),), "uint32"))
+        draws = jax.lax.bitcast_convert_type(words, "uint8").reshape(len(x), -1)[:, :size]
+        return jax.numpy.where(draws.reshape(x.shape) < dropped, 0, x / (1 - dropped / 256))
 
     def shared_dropout(self, rate: float, *shape: int) -> Array | None:
         return dropout_mask(self.key, rate, shape) if self.training else None

@@ -13,6 +13,7 @@ from typing import Any
 from longloom.common.base import settings
 from longloom.common.base.errors import UserError, require
 from longloom.common.base.files import Format, PathLike, new_folder
+from longloom.common.base.flags import Flag
 from longloom.common.base.logs import log
 from longloom.common.checkpoints import Checkpoints, Position
 from longloom.common.parameters import Parameters
@@ -20,6 +21,8 @@ from longloom.common.task import BUDGETS, Config, RunConfig, Task
 from longloom.tokenize.tokenizer import Tokenizer
 
 FORMAT = Format("longloom.run", 1)
+CHECKPOINT_FLAG = Flag("checkpoint", str, "best, last or a step.", "best")
+WORKDIR_FLAG = Flag("workdir", str, "The run folder.", required=True)
 
 _FREE_SETTINGS: tuple[str, ...] = (
     *BUDGETS,
@@ -27,7 +30,12 @@ _FREE_SETTINGS: tuple[str, ...] = (
     "training.eval_every",
     "training.save_every",
 )
-_FREE_SETTINGS += ("training.keep_last", "training.keep_hours")
+_FREE_SETTINGS += (
+    "training.evaluations",
+    "training.patience",
+    "training.keep_last",
+    "training.keep_hours",
+)
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy")
 
 

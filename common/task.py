@@ -30,14 +30,16 @@ class TrainingConfig:
     accumulate: int = 1
     seed: int = 0
     eval_every: int | None = None
+    evaluations: int = 4
     eval_tokens: int = 131_072
+    patience: int | None = None
     save_every: int | None = None
     keep_last: int = 2
     keep_hours: float | None = None
 
     def __post_init__(self) -> None:
         counts = ("steps", "batch_size", "accumulate", "eval_every", "eval_tokens", "save_every")
-        require_at_least(1, "training", self, *counts, "keep_last")
+        require_at_least(1, "training", self, *counts, "keep_last", "evaluations", "patience")
         require_at_least(1e-6, "training", self, "keep_hours")
         require(0 <= self.seed < 2**31, f"training.seed={self.seed} must be from 0 to 2**31 - 1.")
         require(
@@ -140,6 +142,10 @@ class Task(abc.ABC):
     def figures(self, loss: float, tokens: int, more: Mapping[str, Any]) -> dict[str, float]:
         """Returns figures of its own to log for a step."""
         return {}
+
+    def error(self, dev: Mapping[str, float]) -> float:
+        """Returns the figure that is lowest for the best checkpoint."""
+        return dev["loss"]
 
     @abc.abstractmethod
     def loss(

@@ -1,7 +1,6 @@
 """Reads the variables of a TensorFlow checkpoint. Only that imports TensorFlow."""
 
 import functools
-import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from longloom.common.base.errors import UserError, require
+from longloom.common.base.extras import import_tensorflow
 
 
 def find_checkpoint(folder: Path) -> Path:
@@ -33,7 +33,7 @@ def read_variables(index: Path, wanted: re.Pattern[str]) -> dict[str, np.ndarray
 
 def open_variables(index: Path, wanted: re.Pattern[str]) -> dict[str, Callable[[], np.ndarray]]:
     """Returns a function for each variable, which reads it."""
-    tensorflow = _tensorflow()
+    tensorflow = import_tensorflow("A TensorFlow checkpoint")
 
     def guarded(function: Callable[[str], Any], argument: str) -> Any:
         try:
@@ -44,17 +44,3 @@ def open_variables(index: Path, wanted: re.Pattern[str]) -> dict[str, Callable[[
     reader = guarded(tensorflow.train.load_checkpoint, str(index.resolve().with_suffix("")))
     names = filter(wanted.fullmatch, reader.get_variable_to_shape_map())
     return {name: functools.partial(guarded, reader.get_tensor, name) for name in names}
-
-
-def _tensorflow() -> Any:
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-    try:
-        import tensorflow
-    except ImportError:
-        raise UserError(
-            "A TensorFlow checkpoint needs TensorFlow. In Longloom's folder, run: "
-            "pip install '.[tensorflow]'"
-        ) from None
-    if tensorflow.config.get_visible_devices("GPU"):  # It would take the memory that JAX needs.
-        tensorflow.config.set_visible_devices([], "GPU")
-    return tensorflow

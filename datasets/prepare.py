@@ -1,12 +1,11 @@
 """Opens what `--train`, `--dev` and `--data` name. Raw input is tokenized once and cached."""
 
-import hashlib
 import uuid
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from longloom.common.base.errors import UserError, require
-from longloom.common.base.files import PathLike, cache_folder, new_folder
+from longloom.common.base.errors import require
+from longloom.common.base.files import PathLike, cached_folder
 from longloom.common.base.sources import Reading
 from longloom.datasets import shards
 from longloom.datasets.documents import default_tokenizer, encode_files, find_inputs
@@ -43,16 +42,8 @@ def cached(
     files: Sequence[Path], tokenizer: Tokenizer, settings: object, write: Callable[[Path], object]
 ) -> Path:
     """Returns the folder that `write` has filled, now or earlier, from the same input."""
-    identity = repr([settings, tokenizer.fingerprint, tokenizer.read_tags, *map(_identity, files)])
-    folder = cache_folder("datasets") / hashlib.sha256(identity.encode()).hexdigest()[:20]
-    if not (folder / shards.MANIFEST).exists():
-        try:
-            with new_folder(folder) as staged:
-                write(staged)
-        except (OSError, UserError):
-            if not (folder / shards.MANIFEST).exists():  # Else another process has just made it.
-                raise
-    return folder
+    identity = [settings, tokenizer.fingerprint, tokenizer.read_tags, *map(_identity, files)]
+    return cached_folder("datasets", identity, write)
 
 
 def _prepared(source: PathLike, asked: Tokenizer | None) -> Path:

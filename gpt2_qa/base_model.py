@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import hashlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 from longloom.common import tensorflow_weights, torch_weights
 from longloom.common.base import hub, settings
 from longloom.common.base.errors import UserError, require
-from longloom.common.base.files import PathLike, read_json
+from longloom.common.base.files import PathLike, fingerprint, read_json
 from longloom.common.base.logs import log
 from longloom.common.parameters import Parameters
 from longloom.common.run_folder import RunFolder
@@ -24,7 +23,6 @@ _HUB_FILES = [[hugging_face.CONFIG, file] for file in ("model.safetensors", "pyt
 _HPARAMS = {"n_vocab": "vocab_size", "n_ctx": "context", "n_embd": "width"}
 _HPARAMS |= {"n_head": "heads", "n_layer": "layers"}
 _JAPANESE_VOCABULARY = "ja-bpe.txt"
-_SAMPLED_BYTES = 1 << 20
 _LEAST_USED_SHARE = 0.9
 
 
@@ -79,9 +77,9 @@ def _from_run(run: RunFolder) -> BaseModel:
         if name.startswith(("model.", "data.")) and "lora" not in name
     }
     # Orbax's metadata holds the moment of saving, which tells two runs with one config apart.
-    fingerprint = _fingerprint(list(run.path.glob(f"checkpoints/{step}/_CHECKPOINT_METADATA")))
+    saved = fingerprint(list(run.path.glob(f"checkpoints/{step}/_CHECKPOINT_METADATA")))
     read = functools.partial(merged_parameters, run, config, step)
-    return BaseModel(run.path, own, run.path, fingerprint, read)
+    return BaseModel(run.path, own, run.path, saved, read)
 
 
 def _from_hugging_face(name: PathLike, folder: Path, tokenizer: PathLike | None) -> BaseModel:
@@ -91,7 +89,7 @@ def _from_hugging_face(name: PathLike, folder: Path, tokenizer: PathLike | None)
         weights = torch_weights.read_weights(folder)
         return weight_names.from_hugging_face(weights, _model(found), name)
 
-    return BaseModel(name, found, tokenizer, _fingerprint(torch_weights.find_weights(folder)), read)
+    return BaseModel(name, found, tokenizer, fingerprint(torch_weights.find_weights(folder)), read)
 
 
 def _from_tensorflow(folder: Path) -> BaseModel:
@@ -114,19 +112,8 @@ def _from_tensorflow(folder: Path) -> BaseModel:
         weights = tensorflow_weights.read_variables(index, weight_names.TENSORFLOW_WEIGHT)
         return weight_names.from_tensorflow(weights, _model(found), folder)
 
-    return BaseModel(folder, found, tokenizer, _fingerprint([index]), read)
+    return BaseModel(folder, found, tokenizer, fingerprint([index]), read)
 
 
 def _model(found: dict[str, Any]) -> ModelConfig:
     return settings.override(Gpt2Config(), found).model
-
-
-def _fingerprint(files: list[Path]) -> str:
-    """Both ends of each file tell models apart, without reading gigabytes."""
-    digest = hashlib.sha256()
-    for path in files:
-        with path.open("rb") as file:
-            digest.update(file.read(_SAMPLED_BYTES))
-            file.seek(max(0, path.stat().st_size - _SAMPLED_BYTES))
-            digest.update(file.read())
-    return digest.hexdigest()[:12]

@@ -8,8 +8,8 @@ from longloom.common.base.files import PathLike, new_folder
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.base.logs import log
 from longloom.common.checkpoints import Position
-from longloom.common.language.tools import CHECKPOINT_FLAG, is_export
-from longloom.common.run_folder import write_imported
+from longloom.common.language.tools import is_export
+from longloom.common.run_folder import CHECKPOINT_FLAG, write_imported
 from longloom.gpt2_qa import hugging_face
 from longloom.gpt2_qa.base_model import open_base_model
 from longloom.gpt2_qa.config import FAMILY

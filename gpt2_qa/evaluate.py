@@ -4,7 +4,6 @@ longloom gpt2_qa evaluate --workdir runs/faq --data test.csv --predictions answe
 """
 
 import json
-import time
 from pathlib import Path
 
 import jax
@@ -12,7 +11,7 @@ import jax
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike, write_atomically
 from longloom.common.base.flags import Flag, Flags, run_tool
-from longloom.common.base.logs import log
+from longloom.common.base.logs import Pace, log
 from longloom.common.hardware import everywhere, explain_out_of_memory
 from longloom.common.language import generation
 from longloom.common.language.sampling import Sampling
@@ -34,7 +33,6 @@ FLAGS = [
     *READING_FLAGS,
     *DECODING_FLAGS,
 ]
-_SECONDS_BETWEEN_NOTICES = 30
 
 
 def evaluate(
@@ -78,12 +76,10 @@ def _answer(
 ) -> dict[str, str]:
     # Sources of like length need little padding, and their answers end at about the same time.
     prompts, sampling = sorted(sources, key=len), sampling or Sampling(temperature=0)
-    answers, noticed = {}, time.monotonic()
+    answers, pace = {}, Pace()
     for source, answer in generation.whole(model, prompts, max_tokens, sampling, 1, batch_size):
         answers[source] = answer
-        if time.monotonic() - noticed > _SECONDS_BETWEEN_NOTICES:
-            log.info(f"Answered {len(answers):,} of {len(sources):,}.")
-            noticed = time.monotonic()
+        pace.tell(f"Answered {len(answers):,} of {len(sources):,}.")
     return answers
 
 

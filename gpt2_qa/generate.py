@@ -5,9 +5,8 @@ longloom gpt2_qa generate --workdir runs/faq --prompt 'When do you open?' --beam
 
 import json
 import re
-import sys
 
-from longloom.common.base.flags import Flag, Flags, run_tool
+from longloom.common.base.flags import Flag, Flags, run_tool, write_result
 from longloom.common.language import generation, tools
 from longloom.common.language.sampling import Sampling
 from longloom.gpt2_qa.load import LOADING_FLAGS, load_from_flags
@@ -57,8 +56,7 @@ def main(flags: Flags) -> None:
         text = without_repeats(text) if flags.drop_repeats else text
         if flags.jsonl:
             text = json.dumps({"prompt": prompt, "text": text}, ensure_ascii=False)
-        sys.stdout.buffer.write(text.encode(errors="surrogateescape") + b"\n")
-        sys.stdout.buffer.flush()
+        write_result(text + "\n")
 
 
 if __name__ == "__main__":

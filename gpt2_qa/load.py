@@ -11,9 +11,8 @@ from longloom.common.base.flags import Flag, Flags
 from longloom.common.base.logs import log
 from longloom.common.hardware import HARDWARE_FLAGS, Hardware
 from longloom.common.language.network import LanguageModel
-from longloom.common.language.tools import CHECKPOINT_FLAG, WORKDIR_FLAG
 from longloom.common.parameters import Parameters
-from longloom.common.run_folder import RunFolder
+from longloom.common.run_folder import CHECKPOINT_FLAG, WORKDIR_FLAG, RunFolder
 from longloom.gpt2_qa import lora
 from longloom.gpt2_qa.config import FAMILY, Gpt2Config
 from longloom.gpt2_qa.model import blueprint

@@ -10,8 +10,8 @@ from longloom.common.base.files import PathLike, new_folder
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.base.logs import log
 from longloom.common.checkpoints import Position
-from longloom.common.language.tools import CHECKPOINT_FLAG, is_export
-from longloom.common.run_folder import RunFolder, write_imported
+from longloom.common.language.tools import is_export
+from longloom.common.run_folder import CHECKPOINT_FLAG, RunFolder, write_imported
 from longloom.spout_lm import hugging_face
 from longloom.spout_lm.config import FAMILY, SPOUTS, SpoutConfig
 from longloom.spout_lm.pretrained import Pretrained, Tensors, in_parts, open_pretrained

@@ -13,7 +13,7 @@ from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike, write_atomically
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.base.logs import log
-from longloom.common.language.tools import CHECKPOINT_FLAG
+from longloom.common.run_folder import CHECKPOINT_FLAG
 from longloom.spout_lm.convert import imported_config, write_run
 from longloom.spout_lm.model import blueprint
 from longloom.spout_lm.pretrained import Tensors, open_pretrained

@@ -5,7 +5,6 @@ longloom spout_lm fill --workdir runs/masked --prompt 'The [MASK]at sat.'
 
 import functools
 import json
-import sys
 from typing import Any
 
 import jax
@@ -13,7 +12,7 @@ import numpy as np
 from jaxtyping import Array
 
 from longloom.common.base.errors import require
-from longloom.common.base.flags import Flag, Flags, run_tool
+from longloom.common.base.flags import Flag, Flags, run_tool, write_result
 from longloom.common.language.tools import LOADING_FLAGS, PROMPT_FLAGS, read_prompts
 from longloom.common.noise import Noise
 from longloom.common.parameters import Blueprint, Parameters
@@ -80,8 +79,7 @@ def main(flags: Flags) -> None:
         line = json.dumps(
             fill(model, text, mask=flags.mask, position=flags.pos_vector), ensure_ascii=False
         )
-        sys.stdout.buffer.write(line.encode(errors="surrogateescape") + b"\n")
-        sys.stdout.buffer.flush()
+        write_result(line + "\n")
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ package_group(
         "//htrans",
         "//reformer",
         "//spout_lm",
+        "//tagger",
     ],
 )
 

@@ -2,19 +2,21 @@
 
 import contextlib
 import glob
+import hashlib
 import importlib.resources
 import json
 import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from longloom.common.base.errors import UserError, require
 
 PathLike = str | os.PathLike[str]
+_SAMPLED_BYTES = 1 << 20
 
 
 def find_files(source: PathLike) -> list[Path]:
@@ -86,6 +88,19 @@ def new_folder(path: PathLike) -> Iterator[Path]:
         shutil.rmtree(staged, ignore_errors=True)
 
 
+def cached_folder(kind: str, identity: object, write: Callable[[Path], object]) -> Path:
+    """Returns the folder that `write` has filled, now or earlier, for the same identity."""
+    folder = cache_folder(kind) / hashlib.sha256(repr(identity).encode()).hexdigest()[:20]
+    if not any(folder.glob("*")):
+        try:
+            with new_folder(folder) as staged:
+                write(staged)
+        except (OSError, UserError):
+            if not any(folder.glob("*")):  # Else another process has just made it.
+                raise
+    return folder
+
+
 def read_json(path: Path) -> dict[str, Any]:
     try:
         record = json.loads(path.read_bytes())
@@ -93,6 +108,17 @@ def read_json(path: Path) -> dict[str, Any]:
         raise UserError(f"{path} is not valid JSON: {error}.") from None
     require(isinstance(record, dict), f"{path} must hold a JSON object.")
     return record
+
+
+def fingerprint(files: list[Path]) -> str:
+    """Both ends of each file tell models apart, without reading gigabytes."""
+    digest = hashlib.sha256()
+    for path in files:
+        with path.open("rb") as file:
+            digest.update(file.read(_SAMPLED_BYTES))
+            file.seek(max(0, path.stat().st_size - _SAMPLED_BYTES))
+            digest.update(file.read())
+    return digest.hexdigest()[:12]
 
 
 class Format(NamedTuple):

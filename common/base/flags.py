@@ -94,6 +94,12 @@ def merge_flag(flags: Flags, name: str, value: Any, spelling: str) -> None:
         setattr(flags, name, value)
 
 
+def write_result(text: str) -> None:
+    """Writes UTF-8 to standard output, whatever the locale, and at once."""
+    sys.stdout.buffer.write(text.encode(errors="surrogateescape"))
+    sys.stdout.buffer.flush()
+
+
 def command(folder: str, tool: str) -> str:
     """Returns how to start a tool, in the way that this one was started."""
     if "BUILD_WORKING_DIRECTORY" in os.environ:

@@ -2,8 +2,10 @@
 
 import logging
 import sys
+import time
 
 log = logging.getLogger("longloom")
+_SECONDS_BETWEEN_NOTICES = 10
 
 
 class _Handler(logging.Handler):
@@ -11,6 +13,18 @@ class _Handler(logging.Handler):
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
         # Looked up each time, because a progress bar redirects standard error while it is shown.
         print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+
+
+class Pace:
+    """Shows the progress of long work, and stays silent about short work."""
+
+    def __init__(self) -> None:
+        self._told = time.monotonic()
+
+    def tell(self, message: str) -> None:
+        if time.monotonic() - self._told >= _SECONDS_BETWEEN_NOTICES:
+            log.info(message)
+            self._told = time.monotonic()
 
 
 def show_logs() -> None:

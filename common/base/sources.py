@@ -12,10 +12,11 @@ from longloom.common.base.logs import log
 from longloom.common.base.text import TextReader, json_records, to_bytes
 
 TEXT_SUFFIXES = (".txt", ".jsonl")
+ENCODING_FLAG = Flag("encoding", str, "The encoding of the text, such as shift_jis.", "utf-8")
 INPUT_FLAGS = [
     Flag("input", str, "A file, a folder of .txt and .jsonl, or a quoted glob.", required=True),
     Flag("field", str, "The field of a .jsonl record that holds its text.", "text"),
-    Flag("encoding", str, "The files' encoding; `bytes` takes them as they are.", "utf-8"),
+    ENCODING_FLAG,
 ]
 
 
@@ -73,4 +74,5 @@ def read_parts(files: Sequence[Path], reading: Reading) -> Iterator[Part]:
             yield from (Part(block, False) for block in reader.blocks(file))
             yield Part(b"", True)
     if converted := reader.converted:
-        log.info(f"Read CR line ends as LF in {len(converted)} file(s), such as {min(converted)}.")
+        first = min(map(str, converted))
+        log.info(f"Read CR line ends as LF in {len(converted)} file(s), such as {first}.")

@@ -5,16 +5,25 @@ import contextlib
 import gzip
 import io
 import json
+import select
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from longloom.common.base import encodings
 from longloom.common.base.errors import UserError, require
+from longloom.common.base.logs import log
 
 AS_BYTES = "bytes"
 BLOCK_BYTES = 1 << 20
-LONGEST_LINE = 1 << 28
+LONGEST_LINE = 1 << 26
+LARGEST_WHOLE_FILE = 1 << 29
+# Text shrinks to about a third, and gzip can shrink nothing to less than a thousandth.
+_MOST_EXPANSION, _FREELY_EXPANDED = 200, 1 << 27
+
+Source = Path | io.BufferedIOBase
+"""A file, or standard input."""
 
 
 class TextReader:
@@ -27,13 +36,13 @@ class TextReader:
             except LookupError:
                 raise UserError(f"--encoding {encoding} is not a known encoding.") from None
         self._encoding = encoding
-        self.converted: set[Path] = set()
+        self.converted: set[Source] = set()
         """The files in which line ends were changed."""
 
-    def blocks(self, path: Path) -> Iterator[bytes]:
+    def blocks(self, source: Source) -> Iterator[bytes]:
         """Yields a file in blocks of bounded size, which end with a line wherever they can."""
         held = b""
-        for block in self._decoded(path):
+        for block in self._cleaned(source):
             held += block
             cut = held.rfind(b"\n") + 1 or (len(held) if len(held) >= BLOCK_BYTES else 0)
             if cut:
@@ -42,65 +51,128 @@ class TextReader:
         if held:
             yield held
 
-    def lines(self, path: Path) -> Iterator[bytes]:
+    def lines(self, source: Source) -> Iterator[bytes]:
         """Yields each line without its end."""
-        held: list[bytes] = []
-        for block in self._decoded(path):
-            *lines, rest = block.split(b"\n")
-            if lines:
-                lines[0], held = b"".join([*held, lines[0]]), []
-                yield from lines
-            held.append(rest)
-            require(
-                sum(map(len, held)) <= LONGEST_LINE,
-                f"{path} has a line of more than {LONGEST_LINE >> 20} MiB.",
-            )
-        if last := b"".join(held):
-            yield last
+        for lines in split_lines(self._cleaned(source), b"\n", name_of(source)):
+            yield from (line.removesuffix(b"\n") for line in lines)
 
     def text(self, path: Path) -> str:
-        return b"".join(self._decoded(path)).decode()
+        whole = bytearray()
+        for block in self._cleaned(path):
+            whole += block
+            require(
+                len(whole) <= LARGEST_WHOLE_FILE,
+                f"{path} has more than {LARGEST_WHOLE_FILE >> 20} MiB, the limit for a file that "
+                "is read whole. Split it into several.",
+            )
+        return whole.decode()
 
-    def _decoded(self, path: Path) -> Iterator[bytes]:
-        with open_decompressed(path) as file:
-            block = file.read(BLOCK_BYTES)
-            if self._encoding == AS_BYTES:
-                while block:
-                    yield block
-                    block = file.read(BLOCK_BYTES)
-                return
-            encoding = _marked_encoding(block) or self._encoding
-            decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), True)
-            line = 1
-            while True:
-                try:
-                    text = decoder.decode(block, final=not block)
-                except UnicodeDecodeError as error:
-                    line += error.object.count(b"\n", 0, error.start)
-                    raise UserError(
-                        f"{path}, line {line}: not valid {error.encoding}. Convert the file, or "
-                        "prepare it with a `datasets` tool and --encoding NAME "
-                        f"(for documents, `{AS_BYTES}` takes it as it is)."
-                    ) from None
-                line += text.count("\n")
-                yield text.encode()
-                if not block:
-                    break
-                block = file.read(BLOCK_BYTES)
-            if decoder.newlines not in (None, "\n"):
-                self.converted.add(path)
+    def verbatim(self, source: Source) -> Iterator[str]:
+        """Yields the text in blocks, with its own line ends and byte-order mark."""
+        decoder, line, name = None, 1, name_of(source)
+        for block in _blocks(source):
+            decoder = decoder or codecs.getincrementaldecoder(self._chosen(block, name))()
+            try:
+                text = decoder.decode(block, final=not block)
+            except UnicodeDecodeError as error:
+                line += error.object.count(b"\n", 0, error.start)
+                advice = _advice(encodings.likely(error.object), error.encoding)
+                raise UserError(
+                    f"{name}, line {line}: not valid {error.encoding}. {advice}"
+                ) from None
+            line += text.count("\n")
+            yield text
+
+    def _chosen(self, start: bytes, name: str) -> str:
+        if marked := encodings.marked(start):
+            return marked
+        if codecs.lookup(self._encoding).name.startswith("utf-8"):
+            wide = encodings.unmarked_utf16(start)
+            require(not wide, f"{name}, line 1: every other byte is NUL. {_advice(wide, 'utf-8')}")
+        elif encodings.is_plainly_utf8(start):
+            log.warning(f"{name} is UTF-8, and is read as that, not as {self._encoding}.")
+            return "utf-8"
+        return self._encoding
+
+    def _cleaned(self, source: Source) -> Iterator[bytes]:
+        if self._encoding == AS_BYTES:
+            yield from _blocks(source)
+            return
+        ends, mark = io.IncrementalNewlineDecoder(None, translate=True), "\ufeff"
+        for text in self.verbatim(source):
+            yield ends.decode(text.removeprefix(mark)).encode()
+            mark = "" if text else mark
+        yield ends.decode("", final=True).encode()
+        if ends.newlines not in (None, "\n"):
+            self.converted.add(source)
+
+
+def name_of(source: Source) -> str:
+    return str(source) if isinstance(source, Path) else "standard input"
+
+
+def split_lines(blocks: Iterable[Any], end: str | bytes, name: str) -> Iterator[list[Any]]:
+    """Yields the lines that each block completes, with their ends."""
+    held: list[Any] = []
+    for block in blocks:
+        *lines, rest = block.split(end)
+        if lines:
+            lines[0], held = end[:0].join([*held, lines[0]]), []
+            yield [line + end for line in lines]
+        held.append(rest)
+        require(
+            sum(map(len, held)) <= LONGEST_LINE,
+            f"{name} has a line of more than {LONGEST_LINE >> 20} MiB.",
+        )
+    if last := end[:0].join(held):
+        yield [last]
 
 
 @contextlib.contextmanager
-def open_decompressed(path: Path) -> Iterator[io.BufferedIOBase]:
-    with path.open("rb") as file:
-        if file.peek(2)[:2] != b"\x1f\x8b":
+def open_decompressed(source: Source) -> Iterator[io.BufferedIOBase]:
+    with contextlib.ExitStack() as stack:
+        file: Any = stack.enter_context(source.open("rb")) if isinstance(source, Path) else source
+        if not hasattr(file, "peek") or file.peek(2)[:2] != b"\x1f\x8b":
             yield file
             return
         try:
             yield gzip.GzipFile(fileobj=file)
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise UserError(f"{path} is a damaged gzip file: {error}.") from None
+            raise UserError(f"{name_of(source)} is a damaged gzip file: {error}.") from None
+
+
+def _blocks(source: Source) -> Iterator[bytes]:
+    """The last block is empty."""
+    stored = source.stat().st_size if isinstance(source, Path) else 0
+    most, size = max(_FREELY_EXPANDED, _MOST_EXPANSION * stored), 0
+    with open_decompressed(source) as file:
+        packed = isinstance(file, gzip.GzipFile)
+        while block := file.read(BLOCK_BYTES) if stored or packed else _waiting(file):
+            size += len(block)
+            require(
+                size <= most or not (packed and stored),
+                f"{source} expands to more than {_MOST_EXPANSION} times its size, which text does "
+                "not. If it is meant to, unpack it first.",
+            )
+            yield block
+    yield b""
+
+
+def _waiting(pipe: io.BufferedIOBase) -> bytes:
+    """Returns what has arrived, so that a slow writer gets its answers as it goes."""
+    block = bytearray()
+    while len(block) < BLOCK_BYTES and (more := pipe.read1(BLOCK_BYTES - len(block))):
+        block += more
+        with contextlib.suppress(io.UnsupportedOperation):
+            if b"\n" in block and not select.select([pipe], [], [], 0.01)[0]:
+                break
+    return bytes(block)
+
+
+def _advice(likely: str | None, tried: str) -> str:
+    if likely and codecs.lookup(likely).name != codecs.lookup(tried).name:
+        return f"It looks like {likely}: give --encoding {likely}, or save it as UTF-8."
+    return f"Name its encoding with --encoding (for documents, `{AS_BYTES}` takes it as it is)."
 
 
 def json_records(
@@ -128,11 +200,3 @@ def to_bytes(text: str, place: object) -> bytes:
         return text.encode(errors="surrogateescape")
     except UnicodeEncodeError:
         raise UserError(f"{place}: the text holds half of a surrogate pair.") from None
-
-
-def _marked_encoding(start: bytes) -> str | None:
-    if start.startswith(codecs.BOM_UTF8):
-        return "utf-8-sig"
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    return "utf-16" if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else None

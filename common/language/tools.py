@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from longloom.common.base.errors import require
-from longloom.common.base.flags import Flag, Flags, command
+from longloom.common.base.flags import Flag, Flags, command, write_result
 from longloom.common.base.text import TextReader
 from longloom.common.hardware import HARDWARE_FLAGS
 from longloom.common.language import generation
@@ -15,10 +15,9 @@ from longloom.common.language.evaluation import evaluate
 from longloom.common.language.network import DEFAULT_TOKENS, LanguageModel
 from longloom.common.language.sampling import Sampling
 from longloom.common.loop import Outcome
+from longloom.common.run_folder import CHECKPOINT_FLAG, WORKDIR_FLAG
 
 DATA_FLAG = Flag("data", str, "A file, folder or quoted glob, raw or prepared.", required=True)
-CHECKPOINT_FLAG = Flag("checkpoint", str, "best, last or a step.", "best")
-WORKDIR_FLAG = Flag("workdir", str, "The run folder.", required=True)
 LOADING_FLAGS = [
     WORKDIR_FLAG,
     CHECKPOINT_FLAG,
@@ -93,16 +92,16 @@ def print_samples(model: LanguageModel, flags: Flags) -> None:
     for number, prompt, text, last in pieces:
         if not flags.jsonl:
             opening = "" if earlier else "---\n" * (number > 0) + prompt
-            _write(opening + text + "\n" * last)
+            write_result(opening + text + "\n" * last)
         elif last:
             record = {"prompt": prompt, "text": "".join([*earlier, text])}
-            _write(json.dumps(record, ensure_ascii=False) + "\n")
+            write_result(json.dumps(record, ensure_ascii=False) + "\n")
         earlier = [] if last else [*earlier, text]
 
 
 def print_next_steps(family: str, outcome: Outcome, model: LanguageModel) -> None:
     """Ends a training run with its score, a sample and the command to run next."""
-    _write(f"Held-out bits per byte: {outcome.dev['bits_per_byte']:.3f}\n")
+    write_result(f"Held-out bits per byte: {outcome.dev['bits_per_byte']:.3f}\n")
     if not model.tokenizer.has_text:
         return
     sampling, prompt = Sampling(temperature=0.8), "" if model.start_token else "\n"
@@ -112,7 +111,7 @@ def print_next_steps(family: str, outcome: Outcome, model: LanguageModel) -> Non
     # A young model writes control characters, which would upset a terminal.
     shown = "".join(c if c.isprintable() or c in "\n\t" else "\ufffd" for c in sample)
     arguments = f"--workdir {shlex.quote(str(outcome.workdir))} --prompt 'The '"
-    _write(f"\nSample:\n{shown}\n\nNext:\n  {command(family, 'generate')} {arguments}\n")
+    write_result(f"\nSample:\n{shown}\n\nNext:\n  {command(family, 'generate')} {arguments}\n")
 
 
 def _typed_prompts() -> Iterator[str]:
@@ -120,8 +119,3 @@ def _typed_prompts() -> Iterator[str]:
     for line in sys.stdin.buffer:
         yield line.rstrip(b"\r\n").decode("utf-8-sig", errors="surrogateescape")
     require(line is not None, "Standard input is empty. Give --prompt, or a prompt on each line.")
-
-
-def _write(text: str) -> None:
-    sys.stdout.buffer.write(text.encode(errors="surrogateescape"))
-    sys.stdout.buffer.flush()

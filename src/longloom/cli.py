@@ -13,6 +13,7 @@ TOOLS = {
     "htrans": ("train", "evaluate", "generate", "convert"),
     "gpt2_qa": ("train", "evaluate", "generate", "convert"),
     "spout_lm": ("train", "evaluate", "generate", "convert", "fill", "extend"),
+    "tagger": ("train", "evaluate", "tag"),
     "common": ("devices",),
 }
 _USAGE = "\n".join(

@@ -1,0 +1,148 @@
+"""The tagger: a vector for each word from its spelling, then context, then a score for each tag."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+from longloom.common.layers import layer_norm, linear, table, widened
+from longloom.common.noise import Noise
+from longloom.common.parameters import Blueprint
+from longloom.tagger.config import ModelConfig
+from longloom.tagger.lexicon import UNKNOWN, Lexicon, Spelled
+from longloom.tagger.lstm import BidirectionalLstm
+from longloom.tagger.tag_sets import TagSets
+from longloom.tagger.transformer import NORM_EPSILON, Block, sinusoids
+from longloom.tagger.vocabularies import Vocabularies
+from longloom.tagger.words import Batch
+
+SHARES = "classifier.shares"
+_LETTER_WIDTH, _WINDOW = 24, 4
+_TABLE_DEVIATION = 0.1
+
+Vectors = Float[Array, "row place width"]
+
+
+class Tagger(nnx.Module):
+    def __init__(
+        self,
+        config: ModelConfig,
+        vocabularies: Vocabularies,
+        vector_size: int,
+        dtype: DTypeLike,
+        rngs: nnx.Rngs,
+    ):
+        self.config, width = config, config.width
+        self.embedding = _Embedding(config, vocabularies.lexicon, vector_size, dtype, rngs)
+        inputs = self.embedding.size
+        self.layers: nnx.List[Any]
+        if config.context == "lstm":
+            sizes = [inputs, *[width] * (config.layers - 1)]
+            self.layers = nnx.List([BidirectionalLstm(size, width, dtype, rngs) for size in sizes])
+        else:
+            self.layers = nnx.List([Block(config, dtype, rngs) for _ in range(config.layers)])
+            self.norm = layer_norm(width, NORM_EPSILON, rngs)
+            if inputs != width:
+                self.fit = linear(("inputs", inputs), ("embed", width), dtype=dtype, rngs=rngs)
+        self.classifier = _Classifier(width, vocabularies.tags, dtype, rngs)
+
+    def __call__(self, batch: Batch, noise: Noise) -> list[Float[Array, "row place tag"]]:
+        """Returns the log-probabilities of each column's tags."""
+        x = noise.fork(0).dropout(self.embedding(batch, noise.fork(1)), self.config.dropout)
+        in_context = self._recur if self.config.context == "lstm" else self._attend
+        return self.classifier(in_context(x, batch, noise.fork(2)))
+
+    def _recur(self, x: Vectors, batch: Batch, noise: Noise) -> Vectors:
+        joined = (batch.positions > 0).T[..., None]
+        for i, layer in enumerate(self.layers):
+            states = layer(x.swapaxes(0, 1), joined).swapaxes(0, 1)
+            states = noise.fork(i).dropout(states, self.config.dropout)
+            x = x + states if i else states
+        return x
+
+    def _attend(self, x: Vectors, batch: Batch, noise: Noise) -> Vectors:
+        x = widened(self.fit(x)) if x.shape[-1] != self.config.width else x
+        x += sinusoids(batch.positions, self.config.width)
+        for i, block in enumerate(self.layers):
+            x = block(x, batch.sentences, noise.fork(i))
+        return self.norm(x)
+
+
+class _Embedding(nnx.Module):
+    def __init__(
+        self,
+        config: ModelConfig,
+        lexicon: Lexicon,
+        vector_size: int,
+        dtype: DTypeLike,
+        rngs: nnx.Rngs,
+    ):
+        self.config, self.size = config, config.embedding if config.spelling else config.width
+        deviation = _TABLE_DEVIATION if config.spelling else self.size**-0.5
+        self.words = table(("vocab", len(lexicon.words) + 1), self.size, rngs, deviation)
+        if config.spelling:
+            self.clues = table(("vocab", len(lexicon.clues) + 1), self.size, rngs, deviation)
+            self.letters = table(("vocab", len(lexicon.letters) + 1), _LETTER_WIDTH, rngs, 0.5)
+            window, filters = ("window", _WINDOW * _LETTER_WIDTH), ("mlp", config.filters)
+            self.filters = linear(window, filters, dtype=dtype, rngs=rngs)
+            self.size += config.embedding + config.filters
+        if vector_size:
+            inputs, outputs = ("inputs", vector_size), ("embed", config.width)
+            self.vectors = linear(inputs, outputs, bias=True, dtype=dtype, rngs=rngs)
+            self.size += config.width
+
+    def __call__(self, batch: Batch, noise: Noise) -> Vectors:
+        spelled = self._forget(batch.spelled, noise) if noise.training else batch.spelled
+        parts = [self.words[spelled.word]]
+        if self.config.spelling:
+            parts += [self.clues[spelled.clues].sum(axis=-2), self._read(spelled.letters)]
+        if batch.vectors is not None:
+            vectors = noise.fork(2).dropout(widened(batch.vectors), self.config.word_dropout)
+            parts.append(widened(self.vectors(vectors)))
+        return jnp.concatenate(parts, axis=-1)
+
+    def _forget(self, spelled: Spelled, noise: Noise) -> Spelled:
+        """Rare words pass for unknown most often, since unknown words are most like them."""
+        if not (rate := self.config.word_dropout):
+            return spelled
+        shape = (*spelled.word.shape[1:], 1 + spelled.clues.shape[-1])
+        draws = noise.fork(1).per_row(lambda key: jax.random.uniform(key, shape))
+        unknown = draws[..., 0] < rate + (1 - rate) * spelled.rarity
+        return spelled._replace(
+            word=jnp.where(unknown, UNKNOWN, spelled.word),
+            clues=jnp.where(draws[..., 1:] < rate, UNKNOWN, spelled.clues),
+        )
+
+    def _read(self, letters: Array) -> Vectors:
+        """A convolution over the letters, of which each filter's strongest answer counts."""
+        x, starts = self.letters[letters], letters.shape[-1] - _WINDOW + 1
+        windows = jnp.concatenate([x[..., i : i + starts, :] for i in range(_WINDOW)], axis=-1)
+        return jnp.tanh(widened(self.filters(windows)).max(axis=-2))
+
+
+class _Classifier(nnx.Module):
+    """A tag's weights are its own plus those of its UPOS and features, so rare tags learn too."""
+
+    def __init__(self, width: int, tags: TagSets, dtype: DTypeLike, rngs: nnx.Rngs):
+        sizes = [len(classes) for classes in tags.classes.values()]
+        self.borders, self.dtype = tuple(np.cumsum(sizes[:-1]).tolist()), dtype
+        self.own = nnx.Param(jnp.zeros((width, sum(sizes))), axes=("embed", "tags"))
+        self.parts = nnx.Param(jnp.zeros((width, len(tags.parts))), axes=("embed", "parts"))
+        self.bias = nnx.Param(jnp.zeros(sum(sizes)), axes=("tags",))
+        self.shares = nnx.Param(jnp.zeros((len(tags.parts), sum(sizes))), axes=("parts", "tags"))
+
+    def __call__(self, x: Vectors) -> list[Array]:
+        kernel = self.own[...] + self.parts[...] @ self.shares[...]
+        logits = x.reshape(-1, x.shape[-1]).astype(self.dtype) @ kernel.astype(self.dtype)
+        logits = widened(logits).reshape(*x.shape[:-1], -1) + self.bias[...]
+        return [jax.nn.log_softmax(part) for part in jnp.split(logits, self.borders, axis=-1)]
+
+
+def blueprint(
+    config: ModelConfig, vocabularies: Vocabularies, vector_size: int = 0, dtype: str = "float32"
+) -> Blueprint[Tagger]:
+    return Blueprint(lambda rngs: Tagger(config, vocabularies, vector_size, dtype, rngs))

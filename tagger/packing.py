@@ -1,0 +1,104 @@
+"""Lays sentences into rows, end to end and whole, and groups the rows by their width."""
+
+import bisect
+import collections
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import grain
+import numpy as np
+from jaxtyping import Int
+
+Rows = list[list[int]]
+"""The numbers of the sentences in each row."""
+
+
+class Layout(NamedTuple):
+    """All three are -1 at padding."""
+
+    items: Int[Any, "row place"]
+    """Which item, such as a word, of all the sentences lies here."""
+    positions: Int[Any, "row place"]
+    sentences: Int[Any, "row place"]
+
+
+def fill_rows(
+    lengths: Sequence[int], narrowest: int, at_once: Callable[[int], int], packed: bool = True
+) -> dict[int, Rows]:
+    """Returns the rows of each width. Widths double, and `at_once(width)` rows make a batch.
+
+    The longest sentence goes first, each into the row that it fills best.
+    """
+    by_width: dict[int, Rows] = {}
+    by_room: dict[int, Rows] = collections.defaultdict(list)
+    rooms: list[int] = []
+    for number in sorted(range(len(lengths)), key=lambda number: -lengths[number]):
+        length = lengths[number]
+        if not rooms or rooms[-1] < length:
+            width = narrowest << (-(-length // narrowest) - 1).bit_length()
+            by_room[width] = [[] for _ in range(at_once(width))]
+            by_width.setdefault(width, []).extend(by_room[width])
+            rooms.append(width)
+        place = bisect.bisect_left(rooms, length)
+        room = rooms[place]
+        (row := by_room[room].pop()).append(number)
+        if not by_room[room]:
+            del rooms[place]
+        if packed and room > length:
+            if not by_room[room - length]:
+                bisect.insort(rooms, room - length)
+            by_room[room - length].append(row)
+    return by_width
+
+
+class Packer:
+    def __init__(self, lengths: Sequence[int]):
+        self._lengths, self._starts = list(lengths), np.cumsum([0, *lengths])
+
+    def lay_out(self, rows: Rows, width: int) -> Layout:
+        positions, sentences = np.full((2, len(rows), width), -1, np.int32)
+        counting = np.arange(width)
+        for i, row in enumerate(rows):
+            start = 0
+            for number in row:
+                end = start + self._lengths[number]
+                positions[i, start:end], sentences[i, start:end] = counting[: end - start], number
+                start = end
+        items = np.where(positions < 0, -1, self._starts[sentences] + positions)
+        return Layout(items, positions, sentences)
+
+    def once(self, narrowest: int, rows: int, devices: int) -> Iterator[Layout]:
+        """Yields every sentence. A batch has `rows` of the narrowest rows, or fewer wide ones."""
+
+        def at_once(width: int) -> int:
+            return devices * -(-rows * narrowest // (width * devices))
+
+        for width, filled in fill_rows(self._lengths, narrowest, at_once).items():
+            for start in range(0, len(filled), at_once(width)):
+                yield self.lay_out(filled[start : start + at_once(width)], width)
+
+    def shuffled(
+        self, narrowest: int, rows: int, packed: bool, seed: int
+    ) -> tuple[grain.MapDataset[Layout], int]:
+        """Returns endless batches, and how many of them make an epoch.
+
+        Each epoch, sentences of one length change places, and so do rows of one width.
+        """
+        plan = fill_rows(self._lengths, narrowest, lambda _: rows, packed)
+        count = sum(map(len, plan.values())) // rows
+
+        @functools.lru_cache(2)
+        def epoch(number: int) -> list[tuple[Rows, int]]:
+            draws, swapped = np.random.default_rng([seed, number]), np.arange(len(self._lengths))
+            by_length = np.lexsort((draws.random(len(swapped)), np.array(self._lengths)))
+            swapped[np.argsort(self._lengths, kind="stable")] = by_length
+            batches = [
+                ([draws.permutation(swapped[filled[i]]).tolist() for i in chosen], width)
+                for width, filled in plan.items()
+                for chosen in draws.permutation(len(filled)).reshape(-1, rows)
+            ]
+            return [batches[i] for i in draws.permutation(count)]
+
+        steps = grain.MapDataset.range(2**52)
+        return steps.map(lambda n: self.lay_out(*epoch(n // count)[n % count])), count

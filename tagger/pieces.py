@@ -1,0 +1,67 @@
+"""Cuts words into an encoder's pieces, and long sentences into windows that fit it."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import tokenizers
+
+from longloom.common.base.errors import UserError, require
+from longloom.common.base.text import TextReader
+
+TOKENIZER = "tokenizer.json"
+_MOST_OF_A_WORD = 32
+
+
+class Window(NamedTuple):
+    ids: np.ndarray
+    owners: np.ndarray
+    """The word that each piece counts for. Marks, and pieces that are only context, have -1."""
+
+
+class Pieces:
+    def __init__(self, folder: Path, positions: int):
+        path = folder / TOKENIZER
+        try:
+            self._library = tokenizers.Tokenizer.from_str(TextReader().text(path)).compile()
+        except ValueError as error:
+            raise UserError(f"{path} is not a valid {TOKENIZER}: {error}.") from None
+        ids, self._room = self._library.get_vocab(), positions - 2
+        names = ("[CLS]", "[SEP]", "[UNK]") if "[CLS]" in ids else ("<s>", "</s>", "<unk>")
+        require(ids.keys() >= set(names), f"{path} lacks one of {', '.join(names)}.")
+        self._start, self._end, self._unknown = (ids[name] for name in names)
+        self._of_word = functools.lru_cache(1 << 16)(self._cut)
+
+    def windows(self, sentences: Sequence[Sequence[str]]) -> list[Window]:
+        """Words are numbered through all the sentences."""
+        windows, first = list[Window](), 0
+        for forms in sentences:
+            words = [self._of_word(form) for form in forms]
+            owners = np.repeat(first + np.arange(len(words)), [len(word) for word in words])
+            windows += self._overlapping(np.concatenate(words), owners)
+            first += len(words)
+        return windows
+
+    def _cut(self, form: str) -> list[int]:
+        """A word of very many pieces loses its middle ones."""
+        ids = self._library.encode(
+            f" {form}",
+            add_special_tokens=False,
+            encode_special_tokens=True,
+            padding=None,
+            truncation=None,
+        ).ids
+        half = _MOST_OF_A_WORD // 2
+        return ids[:half] + ids[half:][-half:] or [self._unknown]
+
+    def _overlapping(self, ids: np.ndarray, owners: np.ndarray) -> Iterator[Window]:
+        margin = self._room // 4 if len(ids) > self._room else 0
+        for start in range(0, len(ids), self._room - 2 * margin):
+            places = np.arange(max(0, start - margin), min(len(ids), start + self._room - margin))
+            own = (start <= places) & (places < start + self._room - 2 * margin)
+            yield Window(
+                np.array([self._start, *ids[places], self._end]),
+                np.array([-1, *np.where(own, owners[places], -1), -1]),
+            )
