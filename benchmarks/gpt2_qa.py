@@ -1,4 +1,4 @@
-"""Times GPT-2 124M against Transformers on the CPU: fine-tuning on E2E, and greedy decoding.
+"""Times GPT-2 124M against Transformers: fine-tuning on E2E, and greedy decoding.
 
 LONGLOOM_TEST_DATA=DIR ./bazel run //benchmarks:gpt2_qa
 """
@@ -6,17 +6,24 @@ LONGLOOM_TEST_DATA=DIR ./bazel run //benchmarks:gpt2_qa
 import itertools
 import json
 import os
+import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-from longloom.benchmarks.side_by_side import Contestant, compare, peer, test_data, timed, trainer
-from longloom.common.base.errors import require
+from longloom.benchmarks.side_by_side import (
+    Comparison,
+    Contestant,
+    compare,
+    peer,
+    test_data,
+    timed,
+    trainer,
+)
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.language import generation
 from longloom.common.language.sampling import Sampling
-from longloom.gpt2_qa.convert import import_model
 from longloom.gpt2_qa.load import load
 
 FLAGS = [
@@ -42,29 +49,36 @@ def transformers(steps: int, **workload: object) -> Contestant:
     return peer("Transformers", [os.environ["LONGLOOM_PEER_PYTHON"], script, *arguments], steps)
 
 
-def main(flags: Flags) -> None:
-    if flags.decode:
-        print(json.dumps(time_decoding(flags.decode)))
-        return
-    require(flags.steps > 0 and flags.rounds > 0, "--steps and --rounds must be at least 1.")
-    os.environ["JAX_PLATFORMS"] = "cpu"
+def measure_training(rounds: int, steps: int = 4) -> Comparison:
     data = str(test_data() / "qa" / "e2e" / "trainset_fifth.csv")
     ours = [f"--base_model={_MODEL}", f"--train={data}", f"--batch_size={_PAIRS}"]
     contestants = [
-        trainer(
-            "Longloom", "gpt2_qa", [*ours, "--gin_param=training.eval_tokens=512"], flags.steps
-        ),
-        transformers(flags.steps, data=data, pairs=_PAIRS),
+        trainer("Longloom", "gpt2_qa", [*ours, "--gin_param=training.eval_tokens=512"], steps),
+        transformers(steps, data=data, pairs=_PAIRS),
     ]
-    print(compare(contestants, _PAIRS, flags.rounds, unit="pairs"), end="\n\n", flush=True)
+    return compare(contestants, _PAIRS, rounds, unit="pairs")
+
+
+def measure_decoding(rounds: int) -> Comparison:
+    python = sys.executable, "-P", "-m"
     with tempfile.TemporaryDirectory() as folder:
-        import_model(_MODEL, folder)
-        command = [sys.executable, "-P", "-m", "longloom.benchmarks.gpt2_qa", f"--decode={folder}"]
+        importing = "longloom.gpt2_qa.convert", f"--source={_MODEL}", f"--workdir={folder}"
+        subprocess.run([*python, *importing], check=True)
         contestants = [
-            timed("Longloom", command, _ANSWERS),
+            timed(
+                "Longloom", [*python, "longloom.benchmarks.gpt2_qa", f"--decode={folder}"], _ANSWERS
+            ),
             transformers(_ANSWERS, prompt=_PROMPT, tokens=_TOKENS),
         ]
-        print(compare(contestants, _TOKENS, flags.rounds))
+        return compare(contestants, _TOKENS, rounds)
+
+
+def main(flags: Flags) -> None:
+    if flags.decode:
+        print(json.dumps(time_decoding(flags.decode)))
+    else:
+        print(measure_training(flags.rounds, flags.steps), end="\n\n", flush=True)
+        print(measure_decoding(flags.rounds))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Times an htrans training step against Meliad's formulation in plain JAX, on the CPU.
+"""Times an htrans training step against Meliad's formulation in plain JAX.
 
     ./bazel run //benchmarks:htrans
 
@@ -6,17 +6,15 @@ It also shows the cost of memory and recurrence, and of a document ten times as 
 """
 
 import json
-import os
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 
-from longloom.benchmarks.side_by_side import Contestant, compare, peer, trainer
-from longloom.common.base.errors import require
+from longloom.benchmarks.side_by_side import Comparison, Contestant, compare, peer, trainer
 from longloom.common.base.flags import Flag, Flags, run_tool
-from longloom.common.hardware import cpu_options
+from longloom.common.compiling import CPU_OPTIONS
 
 FLAGS = [
     Flag("steps", int, "Timed steps in each process.", 5),
@@ -58,16 +56,13 @@ def whole_document(folder: Path, segments: int) -> Contestant:
     return ours(f"  both, {length:,}-token document", segments - 1, *_MEMORY, *_RECURRENCE, *data)
 
 
-def main(flags: Flags) -> None:
-    steps = flags.steps
-    require(steps > 0 and flags.rounds > 0, "--steps and --rounds must be at least 1.")
-    os.environ["JAX_PLATFORMS"] = "cpu"
+def measure(rounds: int, steps: int = 5, with_extras: bool = False) -> Comparison:
     script = Path(__file__).parent / "peers" / "htrans_plain_jax.py"
     plain: list[str | Path] = [sys.executable, script, json.dumps(_SIZES), str(steps + 1)]
     with tempfile.TemporaryDirectory() as folder:
         contestants = [
             peer("Plain JAX", [*plain, "{}"], steps),
-            peer("Plain JAX, our compiler options", [*plain, json.dumps(cpu_options())], steps),
+            peer("Plain JAX, our compiler options", [*plain, json.dumps(CPU_OPTIONS)], steps),
             ours("Longloom", steps),
         ]
         extras = [
@@ -76,7 +71,11 @@ def main(flags: Flags) -> None:
             whole_document(Path(folder), 5),
             whole_document(Path(folder), 50),
         ]
-        print(compare(contestants, _SIZES["segment"], flags.rounds, extras * flags.extras))
+        return compare(contestants, _SIZES["segment"], rounds, extras * with_extras)
+
+
+def main(flags: Flags) -> None:
+    print(measure(flags.rounds, flags.steps, flags.extras))
 
 
 if __name__ == "__main__":

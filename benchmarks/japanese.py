@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from longloom.benchmarks.side_by_side import Contestant, compare, peer, test_data, timed
+from longloom.benchmarks.side_by_side import Comparison, Contestant, compare, peer, test_data, timed
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.tokenize.load import load_tokenizer
 
@@ -38,12 +38,12 @@ def ours(name: str, vocabulary: str, times: int = 0) -> Contestant:
     )
 
 
-def main(flags: Flags) -> None:
-    folder, files = test_data() / "ja_vocab", sorted(test_data().glob("ja/[!_]*/*.txt"))
-    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-    if flags.alone:
-        print(json.dumps(time_alone(folder / flags.alone, files, flags.times)))
-        return
+def works() -> list[Path]:
+    return sorted(test_data().glob("ja/[!_]*/*.txt"))
+
+
+def measure(rounds: int) -> Comparison:
+    folder, files, cores = test_data() / "ja_vocab", works(), os.sched_getaffinity(0)
     script = Path(__file__).parent / "peers" / "swe_transformers.py"
     python = os.environ["LONGLOOM_PEER_PYTHON"]
     contestants = [
@@ -56,7 +56,18 @@ def main(flags: Flags) -> None:
         ours("  ten times as long", "ja-swe36k.txt", 10),
     ]
     megabytes = sum(file.stat().st_size for file in files) / 1e6
-    print(compare(contestants, megabytes, flags.rounds, extras, unit="MB"))
+    os.sched_setaffinity(0, [min(cores)])
+    try:
+        return compare(contestants, megabytes, rounds, extras, unit="MB")
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+def main(flags: Flags) -> None:
+    if flags.alone:
+        print(json.dumps(time_alone(test_data() / "ja_vocab" / flags.alone, works(), flags.times)))
+    else:
+        print(measure(flags.rounds))
 
 
 if __name__ == "__main__":

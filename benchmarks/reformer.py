@@ -1,4 +1,4 @@
-"""Times a training step of the `book` preset against Transformers and Trax, on the CPU.
+"""Times a training step of the `book` preset against Transformers and Trax.
 
     ./bazel run //benchmarks:reformer
 
@@ -10,7 +10,7 @@ import os
 import sys
 from pathlib import Path
 
-from longloom.benchmarks.side_by_side import Contestant, compare, peer, trainer
+from longloom.benchmarks.side_by_side import Comparison, Contestant, compare, peer, trainer
 from longloom.common.base.errors import require
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.reformer.presets import preset
@@ -48,11 +48,8 @@ def workload(length: int) -> str:
     return json.dumps(shape)
 
 
-def main(flags: Flags) -> None:
-    length, steps = flags.sequence_length, flags.steps
+def measure(rounds: int, steps: int = 2, length: int = 65_536) -> Comparison:
     require(length > 0 and length % 2048 == 0, "--sequence_length must be a multiple of 2,048.")
-    require(steps > 0 and flags.rounds > 0, "--steps and --rounds must be at least 1.")
-    os.environ |= {"JAX_PLATFORMS": "cpu", "HF_HUB_OFFLINE": "1"}
     torch_python, shape = os.environ["LONGLOOM_PEER_PYTHON"], workload(length)
     transformers: list[str | Path] = [torch_python, _PEERS / "reformer_transformers.py", shape]
     trax: list[str | Path] = [sys.executable, _PEERS / "reformer_trax.py", shape]
@@ -63,7 +60,11 @@ def main(flags: Flags) -> None:
         ours("trax", length, steps),
         peer("Trax", [*trax, str(steps + 2)], steps),  # It compiles in each of two first steps.
     ]
-    print(compare(contestants, length, flags.rounds))
+    return compare(contestants, length, rounds)
+
+
+def main(flags: Flags) -> None:
+    print(measure(flags.rounds, flags.steps, flags.sequence_length))
 
 
 if __name__ == "__main__":

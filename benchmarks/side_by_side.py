@@ -7,11 +7,15 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from longloom.common.base.errors import UserError, require
 from longloom.common.base.logs import log
+
+_JUST_LOOK = os.WEXITED | os.WNOHANG | os.WNOWAIT
 
 
 @dataclasses.dataclass
@@ -24,17 +28,26 @@ class Contestant:
     is_peer: bool = False
     seconds: list[float] = dataclasses.field(default_factory=list)
     peak_bytes: int = 0
+    first_steps: list[float] = dataclasses.field(default_factory=list)
+    """For each process of one of our trainers, the seconds until its first step was done."""
+    flops: list[float] = dataclasses.field(default_factory=list)
 
     def run(self) -> None:
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             with (folder / "out").open("w") as out, (folder / "err").open("w") as err:
                 process = subprocess.Popen(self.command(folder), stdout=out, stderr=err)
+            metrics, start = folder / "run" / "metrics.jsonl", time.monotonic()
+            while not (metrics.exists() or os.waitid(os.P_PID, process.pid, _JUST_LOOK)):
+                time.sleep(0.1)
+            self.first_steps += [time.monotonic() - start] * metrics.exists()
             _, status, usage = os.wait4(process.pid, 0)
             process.returncode = os.waitstatus_to_exitcode(status)
             if process.returncode:
                 raise UserError(f"{self.name} failed:\n{(folder / 'err').read_text()[-3000:]}")
             seconds = self.read_seconds(folder, (folder / "out").read_text())
+            if metrics.exists():
+                self.flops += [row["model_flops_per_second"] for row in _steps(metrics.parent)[1:]]
         peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
         self.seconds, self.peak_bytes = self.seconds + seconds, max(self.peak_bytes, peak)
         log.info(f"{self.name}: {statistics.median(seconds):.2f} s a step, {peak / 2**30:.2f} GiB")
@@ -42,6 +55,7 @@ class Contestant:
 
 def trainer(name: str, family: str, flags: Sequence[str], steps: int) -> Contestant:
     """Our side: the real trainer, timed by its own metrics. The first step is a warm-up."""
+    require(steps > 0, "--steps must be at least 1.")
 
     def command(folder: Path) -> list[str | Path]:
         program = [sys.executable, "-P", "-m", f"longloom.{family}.train"]
@@ -76,8 +90,58 @@ def books() -> list[str]:
 
 
 def step_seconds(run: Path) -> list[float]:
+    return [row["tokens"] / row["tokens_per_second"] for row in _steps(run)]
+
+
+def _steps(run: Path) -> list[dict[str, Any]]:
     rows = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
-    return [row["tokens"] / row["tokens_per_second"] for row in rows if row["split"] == "train"]
+    return [row for row in rows if row["split"] == "train"]
+
+
+@dataclasses.dataclass
+class Comparison:
+    """Ratios are to the fastest peer. Our first contestant stands for us."""
+
+    contestants: Sequence[Contestant]
+    work: float
+    unit: str
+
+    def row(self, peak_flops: float) -> dict[str, Any]:
+        ours = next(c for c in self.contestants if not c.is_peer)
+        return {
+            "unit": self.unit,
+            "rate": self.work / _median(ours),
+            "slowest": self.work / max(ours.seconds),
+            "fastest": self.work / min(ours.seconds),
+            "peer": self._peer.name,
+            "ratio": _median(self._peer) / _median(ours),
+            "peak_gib": ours.peak_bytes / 2**30,
+            "peer_peak_gib": self._peer.peak_bytes / 2**30,
+            "share_of_peak": statistics.median(ours.flops) / peak_flops if ours.flops else None,
+            "cold_seconds": ours.first_steps[0] if ours.first_steps else None,
+            "warm_seconds": ours.first_steps[-1] if ours.first_steps[1:] else None,
+        }
+
+    def __str__(self) -> str:
+        titles = f"{self.unit + '/s':>9}{'slowest':>9}{'fastest':>9}{'ratio':>7}{'peak GiB':>10}"
+        lines = [f"{'':36}{titles}"]
+        for c in self.contestants:
+            places = 0 if self.work / _median(c) > 100 else 2
+            seconds, ratio = (
+                (_median(c), max(c.seconds), min(c.seconds)),
+                _median(self._peer) / _median(c),
+            )
+            rates = "".join(f"{self.work / s:9,.{places}f}" for s in seconds)
+            lines.append(f"{c.name:36}{rates}{ratio:7.2f}{c.peak_bytes / 2**30:10.2f}")
+        return "\n".join(lines)
+
+    @property
+    def _peer(self) -> Contestant:
+        return min((c for c in self.contestants if c.is_peer), key=_median)
+
+
+def _median(contestant: Contestant) -> float:
+    return statistics.median(contestant.seconds)
 
 
 def compare(
@@ -86,20 +150,9 @@ def compare(
     rounds: int,
     extras: Sequence[Contestant] = (),
     unit: str = "tokens",
-) -> str:
-    """Returns a table of median rates, their spread, and ratios to the fastest peer.
-
-    The contestants run once in each round, and the extras once afterwards.
-    """
+) -> Comparison:
+    """The contestants run once in each round, and the extras once afterwards."""
+    require(rounds > 0, "--rounds must be at least 1.")
     for contestant in [*contestants] * rounds + [*extras]:
         contestant.run()
-    best_peer = min(statistics.median(c.seconds) for c in contestants if c.is_peer)
-    lines = [f"{'':34}{unit + '/s':>9}{'slowest':>9}{'fastest':>9}{'ratio':>7}{'peak GiB':>10}"]
-    for c in [*contestants, *extras]:
-        median = statistics.median(c.seconds)
-        places = 0 if work / median > 100 else 2
-        rates = "".join(
-            f"{work / s:9,.{places}f}" for s in (median, max(c.seconds), min(c.seconds))
-        )
-        lines.append(f"{c.name:34}{rates}{best_peer / median:7.2f}{c.peak_bytes / 2**30:10.2f}")
-    return "\n".join(lines)
+    return Comparison([*contestants, *extras], work, unit)

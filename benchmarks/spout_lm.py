@@ -15,9 +15,8 @@ import jax
 import numpy as np
 from flax import nnx
 
-from longloom.benchmarks.side_by_side import compare, peer, test_data, trainer
-from longloom.common import hardware
-from longloom.common.base.errors import require
+from longloom.benchmarks.side_by_side import Comparison, compare, peer, test_data, trainer
+from longloom.common import compiling, hardware
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.noise import Noise
 from longloom.datasets import tfrecord
@@ -68,7 +67,7 @@ def time_switch_layers(counts: tuple[int, ...]) -> list[float]:
 
     sizes: list[Any] = [_SIZES | {"experts": count} for count in counts]
     layers = [Switch(ModelConfig(**size), "float32", nnx.Rngs(0)) for size in sizes]
-    step, seconds = hardware.jit(jax.grad(summed, (0, 1)), mesh), np.zeros((8, len(counts)))
+    step, seconds = compiling.jit(jax.grad(summed, (0, 1)), mesh), np.zeros((8, len(counts)))
     for turn, i in np.ndindex(seconds.shape):
         start = time.perf_counter()
         jax.block_until_ready(step(layers[i], x))
@@ -76,30 +75,32 @@ def time_switch_layers(counts: tuple[int, ...]) -> list[float]:
     return list(map(statistics.median, seconds[1:].T))
 
 
-def main(flags: Flags) -> None:
-    require(flags.steps > 0 and flags.rounds > 0, "--steps and --rounds must be at least 1.")
-    os.environ |= {"JAX_PLATFORMS": "cpu", "HF_HUB_OFFLINE": "1"}
+def measure(rounds: int, steps: int = 8) -> Comparison:
     vocabulary = test_data() / "ja_vocab" / "ja-swe36k.txt"
     theirs = {name: _SIZES[own] for name, (own, _) in HUGGING_FACE_FIELDS.items() if own in _SIZES}
     theirs |= {"d_spout": 0, "max_position_embeddings": _LENGTH}
     theirs["expert_capacity"] = ModelConfig(experts=_SIZES["experts"]).capacity(_LENGTH)
     script = Path(__file__).parent / "peers" / "spout_transformers.py"
     with tempfile.TemporaryDirectory() as folder:
-        write_batches(Path(folder), Controlled(load_tokenizer(vocabulary)), flags.steps + 1)
+        write_batches(Path(folder), Controlled(load_tokenizer(vocabulary)), steps + 1)
         ours = [f"--gin_param=model.{name}={size}" for name, size in _SIZES.items()]
         ours += [f"--{split}={folder}/{split}.tfrecord" for split in ("train", "dev")]
         ours += [f"--tokenizer={vocabulary}", f"--batch_size={_ROWS}", "--optimizer=adamw"]
         ours += ["--learning_rate=1e-4", "--gin_param=optimizer.clip_norm=None"]
-        arguments = json.dumps(theirs), f"{folder}/rows.npz", str(flags.steps + 1)
+        arguments = json.dumps(theirs), f"{folder}/rows.npz", str(steps + 1)
         contestants = [
-            trainer("Longloom", "spout_lm", ours, flags.steps),
+            trainer("Longloom", "spout_lm", ours, steps),
             peer(
                 "Transformers",
                 [os.environ["LONGLOOM_PEER_PYTHON"], script, *arguments],
-                flags.steps,
+                steps,
             ),
         ]
-        print(compare(contestants, _ROWS * _LENGTH, flags.rounds))
+        return compare(contestants, _ROWS * _LENGTH, rounds)
+
+
+def main(flags: Flags) -> None:
+    print(measure(flags.rounds, flags.steps))
     few, many = time_switch_layers((2, 16))
     print(f"\nA switch layer: {few:.3f} s with 2 experts, {many:.3f} s with 16 ({many / few:.2f}).")
 

@@ -2,7 +2,10 @@ load("//tools:python.bzl", "py_tools")
 
 py_tools(
     name = "common",
-    tools = ["devices"],
+    tools = [
+        "devices",
+        "report",
+    ],
     visibility = [
         "//tools:models",
         "//tools:users",

@@ -1,25 +1,29 @@
-"""Checkpoints: the only module that knows Orbax.
-
-Each is a folder named by its step, which Orbax renames into place once it is whole. Arrays are
-stored by name and without sharding, so that any machine can load them.
-"""
+"""A run's checkpoints: folders named by step, which appear whole and sealed, or not at all."""
 
 import dataclasses
+import json
 import math
+import os
+import re
 import shutil
+from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
 
+from longloom.common.base import checksums, remote
 from longloom.common.base.errors import UserError, require
-from longloom.common.base.files import read_json
-from longloom.common.hardware import release_freed_memory
+from longloom.common.base.files import new_folder, read_json
+from longloom.common.base.logs import log
+from longloom.common.compiling import release_freed_memory
 from longloom.common.parameters import Parameters
+from longloom.common.stored_arrays import read_arrays, write_arrays
 
 _MOST_COPIED_BYTES = 1 << 28
+_POSITION = "position.json"
 
 
 @dataclasses.dataclass
@@ -34,13 +38,16 @@ class Position:
     evaluated: float = 0.0
     """The share of the budget that was spent at the last evaluation."""
     evaluations_since_best: int = 0
+    skipped_steps: int = 0
+    skipped_in_a_row: int = 0
 
 
 class Checkpoints:
     def __init__(self, run_folder: Path):
         self._run = run_folder
         self._folder = run_folder.resolve() / "checkpoints"
-        self._writer: ocp.AsyncCheckpointer | None = None
+        self._writing: Future[None] | None = None
+        self._damage: dict[int, str | None] = {}
         self.keep(2, None)
 
     def keep(self, last: int, hours: float | None) -> None:
@@ -51,31 +58,31 @@ class Checkpoints:
         return sorted(int(path.name) for path in self._folder.glob("*") if path.name.isdecimal())
 
     def find(self, name: str | int) -> int:
-        """Returns the step that `best`, `last` or a number stands for."""
+        """Returns the step that `best`, `last` or a number stands for. It is sound."""
         steps = self.steps()
         require(steps, f"{self._run} has no checkpoint yet. Train it first.")
         if name in ("best", "last"):
-            best = self.position(steps[-1]).best_step
-            return best if name == "best" and best in steps else steps[-1]
+            best = [at.best_step for at in self._positions()[-1:] if name == "best"]
+            return self._first_sound([step for step in steps if step in best] + steps[::-1])
         require(
             str(name).isdecimal() and int(name) in steps,
             f"--checkpoint {name}: {self._run} has best, last, {', '.join(map(str, steps))}.",
         )
-        return int(name)
+        return self._first_sound([int(name)])
 
     def position(self, step: int) -> Position:
-        return Position(**read_json(self._path(step) / "position" / "metadata"))
+        return Position(**read_json(self._path(step) / _POSITION))
 
     def parameters(self, step: int) -> Parameters:
-        parameters = self._read(step, "parameters")
-        for part in sorted(self._path(step).glob("parameters-*")):
-            parameters |= self._read(step, part.name)
+        parameters: Parameters = {}
+        for part in sorted(self._path(self._first_sound([step])).glob("parameters*")):
+            parameters |= read_arrays(part)
         return parameters
 
     def training_state(self, step: int, like: Any) -> Any:
         """Returns the rest of the state, in the form of the tree `like`."""
-        stored = self._read(step, "training") if (self._path(step) / "training").exists() else {}
-        names = list(_by_name(like))
+        path = self._path(self._first_sound([step])) / "training"
+        stored, names = read_arrays(path) if path.exists() else {}, list(_by_name(like))
         require(
             set(stored) >= set(names),
             f"The optimizer state in {self._path(step)} does not fit. Go on with the optimizer and "
@@ -89,84 +96,101 @@ class Checkpoints:
         Much state on the CPU is written at once instead, since a copy would double its memory.
         """
         self.wait()
-        items = {"parameters": parameters, "training": _by_name(training_state)}
-        leaves = jax.tree.leaves(items)
-        in_place = sum(x.nbytes for x in leaves if _is_on_host(x)) > _MOST_COPIED_BYTES
-        arrays = jax.tree.map(
-            lambda x: np.array(x, copy=True if _is_on_host(x) and not in_place else None),
-            {name: item for name, item in items.items() if item},
+        items = [parameters, _by_name(training_state)]
+        in_place = (
+            sum(x.nbytes for x in jax.tree.leaves(items) if _is_on_host(x)) > _MOST_COPIED_BYTES
         )
-        _require_finite(arrays["parameters"], position.step)
-        self._writer = self._writer or _writer()
-        arguments = ocp.args.Composite(
-            position=ocp.args.JsonSave(dataclasses.asdict(position)),
-            **{name: ocp.args.PyTreeSave(item) for name, item in arrays.items()},
+        parameters, training = jax.tree.map(
+            lambda x: np.array(x, copy=True if _is_on_host(x) and not in_place else None), items
         )
-        self._writer.save(self._path(position.step), args=arguments)
+        writer = ThreadPoolExecutor(1)
+        self._writing = writer.submit(
+            self.write, dataclasses.replace(position), [parameters], training
+        )
+        writer.shutdown(wait=False)
         if in_place:
             self.wait()
 
-    def add(self, step: int, parameters: Parameters) -> None:
-        """Adds to a checkpoint that nobody can see yet, so that an import needs little memory."""
-        _require_finite(parameters, step)
-        number = len(list(self._path(step).glob("parameters*")))
-        ocp.PyTreeCheckpointer().save(self._path(step) / f"parameters-{number}", parameters)
+    def write(self, position: Position, parts: Iterable[Parameters], training: Any = None) -> None:
+        """Parameters may come in parts, so that an import needs little memory."""
+        try:
+            with new_folder(self._path(position.step)) as folder:
+                (folder / _POSITION).write_text(json.dumps(dataclasses.asdict(position)))
+                for number, part in enumerate(parts):
+                    require(
+                        all(np.isfinite(array).all() for array in part.values()),
+                        f"The weights at step {position.step} are not finite, and were not saved.",
+                    )
+                    write_arrays(folder / f"parameters-{number}".removesuffix("-0"), part)
+                if arrays := _by_name(training):
+                    write_arrays(folder / "training", arrays)
+                checksums.seal(folder)
+        except UserError:
+            raise
+        except Exception as error:  # TensorStore and Orbax raise many kinds, bare Exception too.
+            raise UserError(
+                f"Cannot write a checkpoint to {self._folder}: {_reason(error)}. The earlier "
+                "ones are whole. Make room, and the same command resumes."
+            ) from None
+        self._remove_old()
 
     def wait(self) -> None:
-        """Finishes the save under way. Only then do older checkpoints go."""
-        if not self._writer:
-            return
-        try:
-            self._writer.wait_until_finished()
-        except (OSError, ValueError) as error:
-            raise UserError(f"Cannot write a checkpoint to {self._folder}: {error}") from None
-        release_freed_memory()
-        steps = self.steps()
-        periods = [0, *(self.position(step).seconds // self._period for step in steps)]
-        for i, step in enumerate(steps[: -self._kept]):
-            if step != self.position(steps[-1]).best_step and periods[i + 1] == periods[i]:
-                # Renamed first, so that a kill leaves nothing that looks like a checkpoint.
-                shutil.rmtree(self._path(step).rename(self._folder / f"{step}.removed"))
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
+            release_freed_memory()
 
-    def remove_leftovers(self) -> None:
-        """Removes what a killed trainer left half written or half removed."""
-        for path in [*self._folder.glob("*.removed"), *self._folder.glob("*.orbax-*")]:
-            shutil.rmtree(path)
+    def tidy(self) -> None:
+        """Removes what a killed trainer left unfinished, and sets damaged newer ones aside."""
+        for path in self._folder.glob(".*"):
+            shutil.rmtree(path, ignore_errors=True)
+        steps = self.steps()
+        for step in steps[steps.index(self.find("last")) + 1 :] if steps else []:
+            shutil.rmtree(aside := self._folder / f"{step}.damaged", ignore_errors=True)
+            self._path(step).rename(aside)
+            remote.withdraw(self._path(step))
+            del self._damage[step]
+
+    def _remove_old(self) -> None:
+        positions = self._positions()
+        periods = [0, *(at.seconds // self._period for at in positions)]
+        for i, at in enumerate(positions[: -self._kept]):
+            if at.step != positions[-1].best_step and periods[i + 1] == periods[i]:
+                # Renamed first, so that a kill leaves nothing that looks like a checkpoint.
+                shutil.rmtree(self._path(at.step).rename(self._folder / f".{at.step}.removed"))
+                remote.withdraw(self._path(at.step))
+
+    def _positions(self) -> list[Position]:
+        sound = [x for x in self.steps() if not checksums.find_damage(self._path(x), _POSITION)]
+        return [self.position(step) for step in sound if (self._path(step) / _POSITION).exists()]
+
+    def _first_sound(self, steps: list[int]) -> int:
+        faults: list[str] = []
+        for step in dict.fromkeys(steps):
+            if known := step in self._damage:
+                damage = self._damage[step]
+            else:
+                damage = self._damage[step] = checksums.find_damage(self._path(step))
+            if not damage:
+                if faults and not known:
+                    log.warning(f"{' '.join(faults)} Falling back to step {step}.")
+                return step
+            faults.append(f"The checkpoint {self._path(step)} is damaged: {damage}.")
+        raise UserError(" ".join(faults))
 
     def _path(self, step: int) -> Path:
         return self._folder / str(step)
 
-    def _read(self, step: int, item: str) -> dict[str, np.ndarray]:
-        try:
-            return ocp.PyTreeCheckpointer().restore(self._path(step) / item)
-        except Exception as error:  # TensorStore and Orbax raise many kinds, bare Exception too.
-            reason = str(error.__cause__ or error).partition("\n")[0][:200]
-            raise UserError(f"The checkpoint {self._path(step)} is damaged: {reason}") from None
 
-
-def _writer() -> ocp.AsyncCheckpointer:
-    """It takes arrays as they are. Orbax's defaults would copy them, and compress the copies."""
-    as_they_are = ocp.type_handlers.NumpyHandler(deepcopy_host_arrays=False)
-    types = ocp.type_handlers.create_type_handler_registry(
-        (np.ndarray, as_they_are), (jax.Array, ocp.type_handlers.ArrayHandler())
-    )
-    handlers = ocp.handlers.DefaultCheckpointHandlerRegistry()
-    handlers.add("position", ocp.args.JsonSave, ocp.JsonCheckpointHandler())
-    for item in ("parameters", "training"):
-        trees = ocp.PyTreeCheckpointHandler(type_handler_registry=types, use_compression=False)
-        handlers.add(item, ocp.args.PyTreeSave, trees)
-    return ocp.AsyncCheckpointer(ocp.CompositeCheckpointHandler(handler_registry=handlers))
+def _reason(error: Exception) -> str:
+    text = str(error.__cause__ or error)
+    if code := re.search(r"(?:Errno |OS error |os_error_code=')(\d+)", text):
+        return os.strerror(int(code[1]))
+    return text.partition("\n")[0][:200]
 
 
 def _is_on_host(array: Any) -> bool:
     return not isinstance(array, jax.Array) or next(iter(array.devices())).platform == "cpu"
-
-
-def _require_finite(parameters: Parameters, step: int) -> None:
-    require(
-        all(np.isfinite(array).all() for array in parameters.values()),
-        f"The weights at step {step} are not finite, and were not saved.",
-    )
 
 
 def _by_name(tree: Any) -> dict[str, Any]:

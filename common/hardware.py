@@ -1,28 +1,28 @@
-"""Starts JAX on a platform, lays devices out as a mesh, and compiles for them."""
+"""Starts JAX on a platform, in one process or several, and chooses the devices of a mesh."""
 
 import contextlib
-import ctypes
 import dataclasses
-import functools
+import math
 import os
 import re
-from collections.abc import Callable, Iterator
-from typing import Any, Self
+from collections.abc import Iterator
+from typing import Self
 
 import jax
-import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh
 
+from longloom.common import meshes, processes
+from longloom.common.base.cache import cache_folder
 from longloom.common.base.errors import UserError, require, require_choice
-from longloom.common.base.files import cache_folder
 from longloom.common.base.flags import Flag, Flags, merge_flag
 from longloom.common.base.logs import log
 
-DATA = "data"
 HARDWARE_FLAGS = [
     Flag("platform", str, "cpu, gpu or tpu. Default: the fastest that is there."),
     Flag("dtype", str, "The precision of matrix products: float32 (default) or bfloat16."),
-    Flag("mesh", str, "data=N splits each batch over N devices. Default: as many as divide it."),
+    Flag(
+        "mesh", str, "data=A,fsdp=B,model=C. Default: `data`, over the devices that divide a batch."
+    ),
 ]
 GPU_FLAG = Flag("gpu", str, "The cards to use, such as 0 or 0,1, if there are any. -1: the CPU.")
 
@@ -30,14 +30,6 @@ _MOST_CPU_DEVICES = 8
 # Each CPU device holds its own parameters and optimizer, which only small models can afford.
 _MOST_REPLICATED_PARAMETERS = 20_000_000
 _PLATFORMS = ("cpu", "gpu", "tpu")
-_CPU_OPTIONS: dict[str, Any] = {
-    # XLA's fusions around matrix products, and its concurrent schedule, cost time and memory here.
-    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
-    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-    # By default XLA aborts when one CPU device waits 40 seconds for another.
-    "xla_cpu_collective_call_warn_stuck_seconds": 3600,
-    "xla_cpu_collective_call_terminate_timeout_seconds": 86_400,
-}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -47,14 +39,15 @@ class Hardware:
     platform: str | None = None
     dtype: str = "float32"
     mesh: str | None = None
+    coordinator: str | None = None
+    num_processes: int | None = None
+    process_id: int | None = None
 
     def __post_init__(self) -> None:
         require_choice("--platform", self.platform or "cpu", _PLATFORMS)
         require_choice("--dtype", self.dtype, ("float32", "bfloat16", "float16"))
-        require(
-            self.mesh is None or re.fullmatch(rf"{DATA}=[1-9]\d{{0,3}}", self.mesh),
-            f"--mesh {self.mesh} is not understood. Write {DATA}=N, with N devices.",
-        )
+        meshes.parse_mesh(self.mesh or "data=1")
+        processes.check(self.coordinator, self.num_processes, self.process_id)
 
     @classmethod
     def from_flags(cls, flags: Flags, float16: bool = False) -> Self:
@@ -68,10 +61,13 @@ class Hardware:
                 re.fullmatch(r"\d+(,\d+)*", cards), f"--gpu {cards} is no card's number, nor -1."
             )
             os.environ["CUDA_VISIBLE_DEVICES"] = cards
-        return cls(platform=flags.platform, dtype=flags.dtype or cls.dtype, mesh=flags.mesh)
+        joining = {flag.name: getattr(flags, flag.name, None) for flag in processes.PROCESS_FLAGS}
+        return cls(
+            platform=flags.platform, dtype=flags.dtype or cls.dtype, mesh=flags.mesh, **joining
+        )
 
     def start(self) -> list[jax.Device]:
-        """Returns the platform's devices. Call it before JAX computes anything."""
+        """Returns this process's devices. Call it before JAX computes anything."""
         if not jax.config.values["jax_compilation_cache_dir"]:
             jax.config.update("jax_compilation_cache_dir", str(cache_folder("compiled")))
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.3)
@@ -80,72 +76,66 @@ class Hardware:
         chosen = jax.config.values["jax_num_cpu_devices"] > 0
         if not chosen and "host_platform_device_count" not in os.environ.get("XLA_FLAGS", ""):
             with contextlib.suppress(RuntimeError):  # JAX has started, and keeps its devices.
-                jax.config.update("jax_num_cpu_devices", self._asked or _cpu_devices())
+                asked = -(-self._asked // (self.num_processes or 1))
+                jax.config.update("jax_num_cpu_devices", asked or _cpu_devices())
+        if self.coordinator:
+            processes.join(self.coordinator, self.num_processes, self.process_id)
         try:
-            return jax.local_devices(backend=self.platform)
+            devices = jax.local_devices(backend=self.platform)
         except RuntimeError as error:
             if self.platform in (None, "cpu"):
                 raise UserError(f"JAX cannot start: {error}") from None
-            extra = "cuda13" if self.platform == "gpu" else "tpu"
+            extra = "cuda" if self.platform == "gpu" else "tpu"
             raise UserError(
                 f"--platform {self.platform}: JAX finds no {self.platform.upper()} here. It needs "
-                f"the device, its driver and `pip install 'jax[{extra}]'`. Or use --platform cpu."
+                f"the device, its driver, and `pip install '.[{extra}]'` or Bazel's "
+                f"--config={extra}. Or use --platform cpu."
             ) from None
+        processes.quieten_followers()
+        return devices
 
     def build_mesh(self, parameters: int, rows: int | None = None) -> Mesh:
-        """Returns a mesh that divides `rows`. Without `rows`, the caller pads its batches."""
-        devices = self.start()
-        if count := self._asked:
+        """Returns a mesh over all processes that divides `rows`.
+
+        Without `rows` it has this process's devices alone, and the caller pads its batches.
+        """
+        own, hosts = self.start(), jax.process_count() if rows else 1
+        if self.mesh and hosts == jax.process_count():
+            sizes, each = meshes.parse_mesh(self.mesh), self._asked // hosts
             require(
-                count <= len(devices),
-                f"--mesh {self.mesh} needs {count} devices, and JAX sees {len(devices)}.",
+                self._asked <= len(own) * hosts,
+                f"--mesh {self.mesh} needs {self._asked} devices, and JAX sees {len(own) * hosts}.",
             )
             require(
-                not rows or rows % count == 0,
-                f"--mesh {self.mesh} does not divide the {rows} row(s) of a pass "
-                "(--batch_size over --accumulate).",
+                self._asked % hosts == 0,
+                f"{hosts} processes cannot share the {self._asked} device(s) of --mesh.",
             )
-        elif devices[0].platform == "cpu" and parameters > _MOST_REPLICATED_PARAMETERS:
-            count = 1
         else:
-            count = max(n for n in range(1, len(devices) + 1) if not rows or rows % n == 0)
-            if count < len(devices) and devices[0].platform != "cpu":
-                log.info(f"Using {count} of {len(devices)} devices, to divide {rows} row(s).")
-        return Mesh(np.array(devices[:count]), (DATA,))
+            large = own[0].platform == "cpu" and parameters > _MOST_REPLICATED_PARAMETERS
+            counts = range(1, 2 if large else len(own) + 1)
+            each = max((n for n in counts if not rows or rows % (n * hosts) == 0), default=1)
+            sizes = each * hosts, 1, 1
+            if each < len(own) and own[0].platform != "cpu":
+                log.info(f"Using {each} of {len(own)} devices, to divide {rows} row(s).")
+        require(
+            not rows or rows % (sizes[0] * sizes[1]) == 0,
+            f"The mesh cuts a batch into {sizes[0] * sizes[1]} parts, which does not divide the "
+            f"{rows} row(s) of a pass (--batch_size over --accumulate). Change those, or --mesh.",
+        )
+        numbers = range(hosts) if rows else [jax.process_index()]
+        devices = [x for i in numbers for x in jax.local_devices(i, self.platform)[:each]]
+        return meshes.mesh_of(devices, sizes)
 
     def counted_devices(self) -> int:
         """Returns the devices for a batch size that is given for each. A CPU counts as one."""
         devices = self.start()
-        return self._asked or (1 if devices[0].platform == "cpu" else len(devices))
+        if self.mesh:
+            return math.prod(meshes.parse_mesh(self.mesh)[:2])
+        return jax.process_count() * (1 if devices[0].platform == "cpu" else len(devices))
 
     @property
-    def _asked(self) -> int | None:
-        return int(self.mesh.partition("=")[2]) if self.mesh else None
-
-
-def first_devices(mesh: Mesh, count: int) -> Mesh:
-    return Mesh(mesh.devices[:count], (DATA,))
-
-
-def describe_mesh(mesh: Mesh) -> str:
-    return f"{mesh.size} x {mesh.devices.flat[0].device_kind}"
-
-
-def jit(function: Callable[..., Any], mesh: Mesh, **options: Any) -> Any:
-    """`jax.jit`, with the compiler options that suit the mesh's platform."""
-    on_cpu = mesh.devices.flat[0].platform == "cpu"
-    return jax.jit(function, compiler_options=cpu_options() if on_cpu else None, **options)
-
-
-def everywhere(mesh: Mesh) -> NamedSharding:
-    return NamedSharding(mesh, PartitionSpec())
-
-
-def by_rows(function: Callable[[Any, Any], Any], mesh: Mesh) -> Any:
-    """Compiles a function of parameters and rows, of which each device takes its share."""
-    specs = PartitionSpec(), PartitionSpec(DATA)
-    mapped = jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=specs[1], check_vma=False)
-    return jit(mapped, mesh, in_shardings=tuple(NamedSharding(mesh, spec) for spec in specs))
+    def _asked(self) -> int:
+        return math.prod(meshes.parse_mesh(self.mesh)) if self.mesh else 0
 
 
 @contextlib.contextmanager
@@ -159,25 +149,7 @@ def explain_out_of_memory(advice: str) -> Iterator[None]:
         raise
 
 
-def release_freed_memory() -> None:
-    """glibc would keep what the compiler or a checkpoint's writer has freed."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
-
-
 def _cpu_devices() -> int:
     """A device for each core beats one device with a thread for each, at small widths."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(cores or 1, _MOST_CPU_DEVICES)
-
-
-@functools.cache
-def cpu_options() -> dict[str, Any]:
-    """XLA's options come and go between versions, so only those that it accepts are kept."""
-    probe = jax.jit(lambda x: x).lower(jax.device_put(0, jax.local_devices(backend="cpu")[0]))
-    accepted = {}
-    for name, value in _CPU_OPTIONS.items():
-        with contextlib.suppress(jax.errors.JaxRuntimeError):
-            probe.compile({name: value})
-            accepted[name] = value
-    return accepted

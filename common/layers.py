@@ -10,6 +10,8 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from longloom.common import fused_attention
+
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,
     "squared_relu": lambda x: jnp.square(jax.nn.relu(x)),
@@ -110,6 +112,8 @@ def attend(
     visible: Bool[Array, "#batch 1 time slot"],
     dropout: Float[Array, "batch head time slot"] | None = None,
 ) -> Float[Array, "batch time width"]:
+    if dropout is None and fused_attention.applies(queries, keys):
+        return join_heads(fused_attention.attend(queries, keys, values, visible).swapaxes(1, 2))
     scores = widened(queries * queries.shape[-1] ** -0.5 @ keys.mT)
     weights = jax.nn.softmax(jnp.where(visible, scores, _MASKED))
     return join_heads(drop(weights, dropout).astype(values.dtype) @ values)

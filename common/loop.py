@@ -1,14 +1,14 @@
 """The one training loop: stepping, evaluation, saving, resuming, signals and progress.
 
 A step's figures are read after the next step has been handed to the device, so the device waits
-for neither input nor logging. The queue is drained before anything is evaluated or saved.
+for neither input nor logging. The queue is drained before anything is evaluated or saved. Every
+decision rests on what all processes know alike: the figures, the position and the pulse.
 """
 
 import collections
 import contextlib
 import dataclasses
 import math
-import time
 from pathlib import Path
 from typing import Any
 
@@ -16,18 +16,19 @@ import grain
 import jax
 from jax.sharding import Mesh
 
+from longloom.common import processes
 from longloom.common.base.errors import Interrupted, require
 from longloom.common.base.files import PathLike
 from longloom.common.base.logs import log
 from longloom.common.checkpoints import Position
+from longloom.common.compiling import release_freed_memory
 from longloom.common.hardware import (
     Hardware,
-    describe_mesh,
     explain_out_of_memory,
-    release_freed_memory,
 )
-from longloom.common.metrics import MetricsLog
-from longloom.common.progress import Display
+from longloom.common.meshes import describe_mesh, own_rows
+from longloom.common.pulse import Pulse
+from longloom.common.reporting import Reporter, Silent
 from longloom.common.run_folder import RunFolder, default_workdir
 from longloom.common.signals import deferred_signals
 from longloom.common.starting import starting_point
@@ -35,6 +36,8 @@ from longloom.common.step import Figures, State, Stepper
 from longloom.common.task import Phase, Task
 
 _SECONDS_BETWEEN_SAVES = 300
+_MOST_SKIPPED_IN_A_ROW = 10
+_ADVICE = "Nothing was saved since. Lower --learning_rate, or set optimizer.clip_norm."
 _PREFETCH = grain.ReadOptions(num_threads=1, prefetch_buffer_size=4)
 
 
@@ -67,13 +70,12 @@ def run_training(
         hardware.dtype != "float16" or task.config.optimizer.loss_scaling,
         "float16 needs optimizer.loss_scaling, which spout_lm sets. Use --dtype bfloat16.",
     )
-    mesh = training_mesh(task, hardware)
+    stepper = Stepper(task, mesh := training_mesh(task, hardware))
     folder = RunFolder(default_workdir(task, init_from) if workdir is None else workdir)
     with folder.claim(task), explain_out_of_memory(task.memory_advice):
         size, frozen = task.blueprint.size, sum(task.blueprint.shapes[n].size for n in task.frozen)
         trained = f"{size - frozen:,} of {size:,}" if frozen else f"{size:,}"
         log.info(f"Training {trained} parameters on {describe_mesh(mesh)} in {folder.path}.")
-        stepper = Stepper(task, mesh)
         start = starting_point(task, stepper, folder, init_from, with_optimizer)
         with contextlib.ExitStack() as cleanup:
             return _Loop(task, folder, stepper, start, cleanup).run()
@@ -91,39 +93,39 @@ class _Loop:
         self._task, self._folder, self._training = task, folder, task.config.training
         self._stepper, self._evaluator = stepper, task.evaluator(stepper.mesh)
         self._state, self._at = start
-        self._saved = dataclasses.replace(self._at, step=max(folder.checkpoints.steps(), default=0))
+        saved = self._at.step if folder.checkpoints.steps() else 0
+        self._saved = dataclasses.replace(self._at, step=saved)
         self._at.evaluated = min(self._at.evaluated, self._progress())  # The budget may have grown.
         self._dev: dict[str, float] = {}
-        self._queue: collections.deque[tuple[Figures, float]] = collections.deque()
+        self._queue: collections.deque[tuple[Figures, float, Any]] = collections.deque()
         self._steps: dict[object, Any] = {}
-        self._clock, self._step_seconds = time.monotonic(), 0.0
-        self._signals = cleanup.enter_context(deferred_signals())
+        self._step_seconds: collections.deque[float] = collections.deque([0.0], maxlen=2)
+        self._pulse = Pulse(stepper.mesh, cleanup.enter_context(deferred_signals()))
         cleanup.callback(folder.checkpoints.wait)
-        self._metrics = MetricsLog(folder.path, self._at.step)
-        cleanup.callback(self._metrics.close)
-        self._display = cleanup.enter_context(contextlib.closing(Display()))
+        self._reporter = Silent()
+        with processes.together():
+            if processes.leads():
+                self._reporter = Reporter(task, stepper.mesh, folder.path, self._at.step, cleanup)
 
     def run(self) -> Outcome:
         if self._progress() >= 1:
             log.info("The budget is already spent. Raise --steps or --minutes to train further.")
-        phases = self._task.phases
+        phases, at = self._task.phases, self._at
         for phase, end in zip(phases, [*(later.start for later in phases[1:]), 1.0], strict=True):
             if self._progress() < end and not self._stopping():
                 self._run_phase(phase, end)
-        if self._signals and self._progress() < 1:
-            self._save()
-            saved = f"Saved step {self._at.step}" if self._at.step else "Nothing was trained yet"
+        if self._pulse.signal and self._progress() < 1:
+            self._save(wait=True)
+            saved = f"Saved step {at.step}" if at.step else "Nothing was trained yet"
             raise Interrupted(
-                f"{saved} in {self._folder.path}. The same command resumes.", self._signals[0]
+                f"{saved} in {self._folder.path}. The same command resumes.", self._pulse.signal
             )
         if self._stalled():
-            log.info(
-                f"Stopped: no gain on dev since step {self._at.best_step} (training.patience)."
-            )
-        if not self._dev or self._at.evaluated < self._progress():
+            log.info(f"Stopped: no gain on dev since step {at.best_step} (training.patience).")
+        if not self._dev or at.evaluated < self._progress():
             self._evaluate()
-        self._save()
-        return Outcome(self._folder.path, self._at.step, self._dev)
+        self._save(wait=True)
+        return Outcome(self._folder.path, at.step, self._dev)
 
     def _progress(self) -> float:
         return self._training.progress(self._at.step, self._at.seconds)
@@ -132,83 +134,74 @@ class _Loop:
         return self._at.evaluations_since_best >= (self._training.patience or math.inf)
 
     def _stopping(self) -> bool:
-        return bool(self._signals) or self._stalled()
+        return bool(self._pulse.signal) or self._stalled()
 
     def _run_phase(self, phase: Phase, end: float) -> None:
         log.info(f"Compiling the step for rows of {phase.length:,} tokens.")
-        self._clock = time.monotonic()
+        self._pulse.restart()
         with contextlib.closing(self._batches(phase)) as batches:
             while not self._stopping():
                 step = self._at.step + len(self._queue)
-                ahead = self._at.seconds + len(self._queue) * self._step_seconds
+                ahead = self._at.seconds + len(self._queue) * min(self._step_seconds)
                 if (progress := self._training.progress(step, ahead)) >= end:
                     if not self._queue:
                         break
-                    self._finish_step(phase)
+                    self._finish_steps(phase)
                     continue
                 rate = self._task.config.schedule.rate(step, progress)
                 take_step = self._compiled(batch := next(batches), phase)
                 self._state, figures = take_step(self._state, batch, step, rate)
-                self._queue.append((figures, rate))
+                self._queue.append((figures, rate, self._pulse.send()))
                 evaluate, save = self._evaluation_due(step + 1, progress), self._save_due(step + 1)
-                while len(self._queue) > (0 if evaluate or save else 1):
-                    self._finish_step(phase)
-                if evaluate and not self._signals:
+                self._finish_steps(phase, leave=0 if evaluate or save else 1)
+                if self._queue or self._at.skipped_in_a_row:
+                    continue
+                if evaluate and not self._pulse.signal:
                     self._evaluate()
                 # The last step is saved by `run`, once it has been evaluated.
                 if (save or self._at.best_step == self._at.step) and self._progress() < 1:
                     self._save()
-        while self._queue:
-            self._finish_step(phase)
+        self._finish_steps(phase)
 
     def _compiled(self, batch: Any, phase: Phase) -> Any:
         shapes = tuple(array.shape for array in jax.tree.leaves(batch))
         if shapes not in self._steps:
-            while self._queue:
-                self._finish_step(phase)
+            self._finish_steps(phase)
             self._steps[shapes] = self._stepper.compile(batch)
             release_freed_memory()
-            self._clock = time.monotonic()  # Compilation is not training time.
+            self._pulse.restart()  # Compilation is not training time.
         return self._steps[shapes]
 
     def _batches(self, phase: Phase) -> Any:
-        """Reads ahead in a thread, from the current step."""
-        placed = phase.batches.map(self._stepper.place_batch)
-        return iter(placed.slice(slice(self._at.step, None)).to_iter_dataset(_PREFETCH))
+        """Reads this process's rows ahead in a thread, from the current step."""
+        share, steps = own_rows(self._stepper.mesh), grain.MapDataset.range(self._at.step, 2**52)
+        placed = steps.map(lambda step: self._stepper.place_batch(phase.read(step, share)))
+        return iter(placed.to_iter_dataset(_PREFETCH))
 
-    def _finish_step(self, phase: Phase) -> None:
-        figures, rate = self._queue.popleft()
-        loss, tokens, norm, more, scaling = jax.tree.map(
-            lambda x: x.tolist(), jax.device_get(figures)
-        )
-        at, before = self._at, self._progress()
-        require(
-            math.isfinite(loss) and math.isfinite(norm),
-            f"The loss or its gradient is not finite at step {at.step + 1}; the checkpoints are "
-            "untouched. Lower --learning_rate, or set optimizer.clip_norm.",
-        )
-        self._step_seconds = seconds = self._tick()
-        at.step, at.trained_length = at.step + 1, max(at.trained_length, phase.length)
-        self._metrics.write(
-            at.step,
-            "train",
-            {
-                **self._task.figures(loss, tokens, more),
-                **scaling,
-                "loss": loss,
-                "learning_rate": rate,
-                "gradient_norm": norm,
-                "tokens": tokens,
-                "tokens_per_second": round(tokens / seconds, 1),
-                "seconds": round(at.seconds, 3),
-            },
-        )
-        self._display.update(at.step, loss, tokens, seconds, before, self._progress())
+    def _finish_steps(self, phase: Phase, leave: int = 0) -> None:
+        while len(self._queue) > leave:
+            figures, rate, sent = self._queue.popleft()
+            figures = jax.tree.map(lambda x: x.tolist(), jax.device_get(figures))
+            at, before, seconds = self._at, self._progress(), self._pulse.tick()
+            self._step_seconds.append(self._pulse.receive(sent))
+            at.step, at.seconds = at.step + 1, at.seconds + self._step_seconds[-1]
+            at.trained_length = max(at.trained_length, phase.length)
+            self._count_skipped(figures)
+            self._reporter.step(at, figures, rate, seconds, before)
 
-    def _tick(self) -> float:
-        previous, self._clock = self._clock, time.monotonic()
-        self._at.seconds += self._clock - previous
-        return self._clock - previous
+    def _count_skipped(self, figures: Figures) -> None:
+        at, scale = self._at, figures.loss_scale
+        at.skipped_steps += int(figures.skipped)
+        if not figures.skipped:
+            at.skipped_in_a_row = 0
+        elif not scale or scale.exhausted:  # Until then, a smaller scale may mend it.
+            at.skipped_in_a_row += 1
+            log.warning(f"Skipped step {at.step}: its loss or gradient is not finite.")
+            require(
+                at.skipped_in_a_row < _MOST_SKIPPED_IN_A_ROW,
+                f"The loss or its gradient is not finite for {at.skipped_in_a_row} steps in a row, "
+                f"up to step {at.step}. {_ADVICE}",
+            )
 
     def _evaluation_due(self, step: int, progress: float) -> bool:
         if every := self._training.eval_every:
@@ -225,20 +218,28 @@ class _Loop:
         at = self._at
         found = self._evaluator(self._state.parameters, at.step)
         self._dev = {name: value for name, value in found.items() if not isinstance(value, str)}
-        self._tick()
+        require(
+            math.isfinite(self._dev["loss"]),
+            f"The held-out loss is not finite at step {at.step}. {_ADVICE}",
+        )
+        self._pulse.tick()
         at.evaluated = self._progress()
         shown = (f"{name} {value:.3f}" for name, value in self._dev.items() if type(value) is float)
         log.info(f"Held out at step {at.step}: {', '.join(shown)}.")
         if at.step > self._saved.step:
-            self._metrics.write(at.step, "dev", found)
+            self._reporter.evaluation(at.step, found)
             at.evaluations_since_best += 1
             error = self._task.error(self._dev)
             if error < (math.inf if at.best_error is None else at.best_error):
                 at.best_step, at.best_error, at.evaluations_since_best = at.step, error, 0
 
-    def _save(self) -> None:
-        if self._at.step > self._saved.step:
-            state = self._state
-            self._folder.checkpoints.save(self._at, state.parameters, state.without_weights())
-            self._metrics.describe_weights(self._at.step, state.parameters)
-            self._saved = dataclasses.replace(self._at)
+    def _save(self, wait: bool = False) -> None:
+        at, checkpoints = self._at, self._folder.checkpoints
+        state = processes.gathered(self._state) if at.step > self._saved.step else None
+        with processes.together():
+            if state and processes.leads():
+                self._reporter.checkpoint(at.step, state.parameters)
+                checkpoints.save(at, state.parameters, state.without_weights())
+            if wait:
+                checkpoints.wait()
+        self._saved = dataclasses.replace(at)

@@ -40,8 +40,10 @@ class Blueprint(Generic[Model]):
     def size(self) -> int:
         return sum(math.prod(shape.shape) for shape in self.shapes.values())
 
-    def initialize(self, seed: int, given: Mapping[str, Any] | None = None) -> Parameters:
-        """Draws the parameters that are not given."""
+    def initialize(
+        self, seed: int, given: Mapping[str, Any] | None = None, layout: Any = None
+    ) -> Parameters:
+        """Draws the parameters that are not given, each straight into its `layout`."""
         known = dict(given or {})
 
         def draw(key: jax.Array) -> Parameters:
@@ -49,7 +51,10 @@ class Blueprint(Generic[Model]):
             return {name: value for name, value in drawn.items() if name not in known}
 
         key = jax.random.fold_in(jax.random.key(seed), 2**32 - 1)  # No step has this key.
-        return known if known.keys() >= self.shapes.keys() else known | jax.jit(draw)(key)
+        layout = layout and {name: at for name, at in layout.items() if name not in known}
+        if known.keys() >= self.shapes.keys():
+            return known
+        return known | jax.jit(draw, out_shardings=layout)(key)
 
     def bind(self, parameters: Parameters) -> Model:
         return jax.tree.unflatten(self._structure, [parameters[name] for name in self._order])

@@ -33,7 +33,9 @@ class Display:
         """Shows a step that took `seconds` and moved the budget from `before` to `progress`."""
         self._recent.append((loss, tokens, seconds, progress - before))
         losses, all_tokens, all_seconds, advance = map(sum, zip(*self._recent, strict=True))
-        left = datetime.timedelta(seconds=round(max(0, 1 - progress) * all_seconds / advance))
+        left = datetime.timedelta(
+            seconds=round(max(0, 1 - progress) * all_seconds / (advance or 1))
+        )
         line = (
             f"{min(progress, 1):4.0%}  step {step}  loss {losses / len(self._recent):.3f}  "
             f"{all_tokens / all_seconds:,.0f} tokens/s  {left} left"

@@ -10,7 +10,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from longloom.common.base import settings
+import jax
+
+from longloom.common import processes
+from longloom.common.base import remote, settings
 from longloom.common.base.errors import UserError, require
 from longloom.common.base.files import Format, PathLike, new_folder
 from longloom.common.base.flags import Flag
@@ -18,31 +21,22 @@ from longloom.common.base.logs import log
 from longloom.common.checkpoints import Checkpoints, Position
 from longloom.common.parameters import Parameters
 from longloom.common.task import BUDGETS, Config, RunConfig, Task
+from longloom.tokenize.plain_ids import PlainIds
 from longloom.tokenize.tokenizer import Tokenizer
 
 FORMAT = Format("longloom.run", 1)
 CHECKPOINT_FLAG = Flag("checkpoint", str, "best, last or a step.", "best")
 WORKDIR_FLAG = Flag("workdir", str, "The run folder.", required=True)
 
-_FREE_SETTINGS: tuple[str, ...] = (
-    *BUDGETS,
-    "training.accumulate",
-    "training.eval_every",
-    "training.save_every",
-)
-_FREE_SETTINGS += (
-    "training.evaluations",
-    "training.patience",
-    "training.keep_last",
-    "training.keep_hours",
-)
+_FREE_TRAINING: tuple[str, ...] = ("accumulate", "eval_every", "evaluations", "patience", "profile")
+_FREE_TRAINING += ("save_every", "keep_last", "keep_hours")
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy")
 
 
 class RunFolder:
     def __init__(self, path: PathLike):
         require(os.fspath(path), "--workdir is empty.")
-        self.path = Path(path).expanduser()
+        self.path = remote.local(path)
         self.checkpoints = Checkpoints(self.path)
         self._description = self.path / "run.json"
 
@@ -65,19 +59,33 @@ class RunFolder:
     @contextlib.contextmanager
     def claim(self, task: Task) -> Iterator[None]:
         """Starts or resumes a run, and keeps other trainers out meanwhile."""
+        require(
+            len(set(processes.of_each(_digest(settings.flatten(task.config) | task.fingerprints))))
+            == 1,
+            "The processes have different settings or data. Give all the same flags and files.",
+        )
+        with contextlib.ExitStack() as cleanup:
+            with processes.together():
+                if processes.leads():
+                    self._lock(cleanup)
+                    self._begin(task)
+            last = str(self.checkpoints.steps() and self.checkpoints.find("last"))
+            require(
+                len(set(processes.of_each(last))) == 1,
+                f"The processes see different checkpoints in {self.path}. They must share it.",
+            )
+            yield
+
+    def _lock(self, cleanup: contextlib.ExitStack) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
         lock = os.open(self.path, os.O_RDONLY)
+        cleanup.callback(os.close, lock)
         try:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise UserError(f"Another trainer is using {self.path}.") from None
-            except OSError as error:
-                log.warning(f"Cannot lock {self.path} against other trainers: {error.strerror}.")
-            self._begin(task)
-            yield
-        finally:
-            os.close(lock)
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UserError(f"Another trainer is using {self.path}.") from None
+        except OSError as error:
+            log.warning(f"Cannot lock {self.path} against other trainers: {error.strerror}.")
 
     def _begin(self, task: Task) -> None:
         require(
@@ -91,7 +99,8 @@ class RunFolder:
         _write_description(self.path, task.family, task.config, task.fingerprints)
         if not resuming:
             task.save_assets(self.path)
-        self.checkpoints.remove_leftovers()
+            remote.publish(self.path)
+        self.checkpoints.tidy()
         self.checkpoints.keep(task.config.training.keep_last, task.config.training.keep_hours)
 
     def _check_resumable(self, task: Task, record: dict[str, Any]) -> None:
@@ -117,8 +126,12 @@ class RunFolder:
 
 def default_workdir(task: Task, init_from: PathLike | None) -> Path:
     """The same command gets the same folder, and so resumes."""
-    described = json.dumps([_fixed_settings(task), init_from and str(Path(init_from).resolve())])
-    return Path("runs", f"{task.family}-{hashlib.sha256(described.encode()).hexdigest()[:8]}")
+    described = [_fixed_settings(task), init_from and str(Path(init_from).resolve())]
+    return Path("runs", f"{task.family}-{_digest(described)}")
+
+
+def _digest(record: object) -> str:
+    return hashlib.sha256(json.dumps(record).encode()).hexdigest()[:8]
 
 
 def write_imported(
@@ -127,11 +140,15 @@ def write_imported(
     config: RunConfig,
     parameters: Parameters | Iterator[Parameters],
     position: Position,
-    tokenizer: Tokenizer,
+    tokenizer: Tokenizer | None,
     training_state: Any = None,
 ) -> None:
     """Writes a run folder for weights that were trained elsewhere. They may come in parts."""
-    needed, size = tokenizer.vocab_size, settings.flatten(config)["model.vocab_size"]
+    size = settings.flatten(config)["model.vocab_size"]
+    if tokenizer is None:
+        log.warning("The model has no tokenizer. Without --tokenizer, the run reads no text.")
+        tokenizer = PlainIds(size)
+    needed = tokenizer.vocab_size
     require(
         needed <= size,
         f"The tokenizer has {needed} ids, outside the model's vocabulary of {size}. "
@@ -140,16 +157,14 @@ def write_imported(
     with new_folder(path) as folder:
         _write_description(folder, family, config, fingerprints={})
         tokenizer.save(folder / "tokenizer")
-        checkpoints = Checkpoints(folder)
-        parts = iter([parameters]) if isinstance(parameters, dict) else parameters
-        checkpoints.save(position, next(parts), training_state)
-        checkpoints.wait()
-        for part in parts:
-            checkpoints.add(position.step, part)
+        parts = [parameters] if isinstance(parameters, dict) else parameters
+        Checkpoints(folder).write(
+            position, map(jax.device_get, parts), jax.device_get(training_state)
+        )
 
 
 def _fixed_settings(task: Task) -> dict[str, Any]:
-    free = {*_FREE_SETTINGS, *task.free_settings}
+    free = {*BUDGETS, *(f"training.{name}" for name in _FREE_TRAINING), *task.free_settings}
     everything = settings.flatten(task.config) | task.fingerprints
     return {name: value for name, value in everything.items() if name not in free}
 

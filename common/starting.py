@@ -14,7 +14,7 @@ def starting_point(
     if folder.checkpoints.steps():
         step = folder.checkpoints.find("last")
         log.info(f"Resuming from step {step}.")
-        rest = folder.checkpoints.training_state(step, stepper.abstract_state().without_weights())
+        rest = folder.checkpoints.training_state(step, stepper.abstract_state.without_weights())
         state = rest._replace(parameters=folder.checkpoints.parameters(step))
         return stepper.place(state), folder.checkpoints.position(step)
     if other is None:

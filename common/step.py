@@ -1,4 +1,4 @@
-"""One optimizer step, compiled: data-parallel over the mesh, in passes if rows are accumulated."""
+"""One optimizer step, compiled for a mesh, and taken in passes if rows are accumulated."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -9,15 +9,13 @@ import optax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array
 
-from longloom.common import blocks, hardware
-from longloom.common.hardware import DATA
+from longloom.common import blocks, compiling, meshes
 from longloom.common.loss_scaling import LossScale
+from longloom.common.meshes import BY_ROWS, DATA, EVERYWHERE, FSDP, ROW_AXES
 from longloom.common.noise import Noise
 from longloom.common.optimizers import build_optimizer
 from longloom.common.parameters import Parameters
 from longloom.common.task import Summed, Task
-
-_EVERYWHERE, _BY_ROWS = PartitionSpec(), PartitionSpec(DATA)
 
 
 class State(NamedTuple):
@@ -36,41 +34,71 @@ class Figures(NamedTuple):
     tokens: Array
     gradient_norm: Array
     more: Mapping[str, Array]
-    scaling: Mapping[str, Array] = {}
+    skipped: Array
+    loss_scale: LossScale | None
 
 
 class Stepper:
     def __init__(self, task: Task, mesh: Mesh):
         self._task, self.mesh = task, mesh
-        everywhere, self._by_rows = NamedSharding(mesh, _EVERYWHERE), NamedSharding(mesh, _BY_ROWS)
-        self._shardings = State(everywhere, everywhere, everywhere, self._by_rows, everywhere)  # type: ignore[arg-type]
-        self._jitted = hardware.jit(
+        everywhere, self._by_rows = NamedSharding(mesh, EVERYWHERE), NamedSharding(mesh, BY_ROWS)
+        self.abstract_state: State = jax.eval_shape(self._around, task.blueprint.shapes)
+        self._layout = meshes.parameter_layout(task.blueprint, mesh)
+        optimizer = jax.tree.map_with_path(
+            self._beside_its_parameter, self.abstract_state.optimizer
+        )
+        self.layout = State(self._layout, optimizer, everywhere, self._by_rows, everywhere)  # type: ignore[arg-type]
+        self._splits = {
+            name: PartitionSpec(*(axis if axis == FSDP else None for axis in layout.spec))
+            for name, layout in self._layout.items()
+        }
+        self._jitted = compiling.jit(
             self._step,
             mesh,
-            in_shardings=(self._shardings, self._by_rows, everywhere, everywhere),
-            out_shardings=(self._shardings, everywhere),
+            in_shardings=(self.layout, self._by_rows, everywhere, everywhere),
+            out_shardings=(self.layout, everywhere),
             donate_argnums=0,
         )
 
     def initial_state(self, parameters: Parameters | None = None) -> State:
-        seed = self._task.config.training.seed
-        parameters = self._task.blueprint.initialize(
-            seed, parameters or self._task.first_parameters()
+        blueprint, seed = self._task.blueprint, self._task.config.training.seed
+        given = meshes.place_parameters(
+            parameters or self._task.first_parameters(), blueprint, self.mesh
         )
-        return jax.jit(self._around, out_shardings=self._shardings)(parameters)
-
-    def abstract_state(self) -> State:
-        return jax.eval_shape(self._around, self._task.blueprint.shapes)
+        parameters = blueprint.initialize(seed, given, self._layout)
+        return jax.jit(self._around, out_shardings=self.layout)(parameters)
 
     def place(self, state: State) -> State:
-        return jax.device_put(state, self._shardings)
+        return meshes.place(state, self.layout)
 
-    def place_batch(self, batch: Any) -> Any:
-        return jax.device_put(batch, self._by_rows)
+    def place_batch(self, own_rows: Any) -> Any:
+        if self.mesh.is_multi_process:
+            return jax.make_array_from_process_local_data(self._by_rows, own_rows)
+        return jax.device_put(own_rows, self._by_rows)
+
+    def trace(self, batch: Any) -> Any:
+        return self._jitted.trace(self.abstract_state, batch, 0, 0.0)
 
     def compile(self, batch: Any) -> Any:
         """Returns a function of (state, batch, step, rate) that gives (state, figures)."""
-        return self._jitted.lower(self.abstract_state(), batch, 0, 0.0).compile()
+        return self.trace(batch).lower().compile()
+
+    def bytes_per_device(self, *parts: str) -> int:
+        """Returns what a device holds of the named parts of the state."""
+        total = 0
+        for layout, arrays in (
+            (getattr(self.layout, x), getattr(self.abstract_state, x)) for x in parts
+        ):
+            layouts = jax.tree.leaves(jax.tree.broadcast(layout, arrays))
+            for at, x in zip(layouts, jax.tree.leaves(arrays), strict=True):
+                total += x.update(shape=at.shard_shape(x.shape)).size * x.dtype.itemsize
+        return total
+
+    def _beside_its_parameter(self, path: Any, x: Any) -> NamedSharding:
+        name = getattr(path[-1], "key", "")
+        if name in self._layout and x.shape == self._task.blueprint.shapes[name].shape:
+            return self._layout[name]
+        return NamedSharding(self.mesh, meshes.split_of(name, x.shape, (), self.mesh))
 
     def _around(self, parameters: Parameters) -> State:
         key = jax.random.key_data(jax.random.key(self._task.config.training.seed))
@@ -89,32 +117,38 @@ class Stepper:
         key = jax.random.fold_in(jax.random.wrap_key_data(state.key), step)
         rows = jnp.arange(len(jax.tree.leaves(batch)[0]))
         scale = state.loss_scale.value if state.loss_scale else jnp.float32(1)
-        (grads, summed), carried = jax.shard_map(
-            self._on_one_device,
-            mesh=self.mesh,
-            in_specs=(_EVERYWHERE, _EVERYWHERE, _EVERYWHERE, _BY_ROWS),
-            out_specs=(_EVERYWHERE, _BY_ROWS),
-            check_vma=False,
+        (grads, summed), carried = meshes.on_each_group(
+            self._on_one_group,
+            self.mesh,
+            (self._splits, EVERYWHERE, EVERYWHERE, BY_ROWS),
+            ((self._trained(self._splits), EVERYWHERE), BY_ROWS),
         )(state.parameters, key, scale, (rows, state.carried, batch))
         tokens = jnp.maximum(summed.tokens, 1)
         grads = jax.tree.map(lambda grad: grad / (tokens * scale), grads)
         trained: Any = self._trained(state.parameters)
         updates, optimizer = self._optimizer(rate).update(grads, state.optimizer, trained)
-        trained = optax.apply_updates(trained, updates)
-        figures = Figures(summed.loss / tokens, summed.tokens, optax.tree.norm(grads), summed.more)
-        after = State(state.parameters | trained, optimizer, state.key, carried)
-        return _unless_overflowed(state, after, figures) if state.loss_scale else (after, figures)
+        loss, norm = summed.loss / tokens, optax.tree.norm(grads)
+        finite, after = (
+            jnp.isfinite(loss + norm),
+            (optax.apply_updates(trained, updates), optimizer),
+        )
+        trained, optimizer = optax.tree.where(finite, after, (trained, state.optimizer))
+        carried = jax.tree.map(lambda x: jnp.where(jnp.isfinite(x), x, jnp.zeros_like(x)), carried)
+        scaled = state.loss_scale and state.loss_scale.next(finite)
+        figures = Figures(loss, summed.tokens, norm, summed.more, ~finite, state.loss_scale)
+        return State(state.parameters | trained, optimizer, state.key, carried, scaled), figures
 
-    def _on_one_device(self, parameters: Parameters, key: Array, scale: Array, by_rows: Any) -> Any:
+    def _on_one_group(self, parameters: Parameters, key: Array, scale: Array, by_rows: Any) -> Any:
         trained = self._trained(parameters)
 
         def one_pass(by_rows: Any) -> Any:
             rows, carried, batch = by_rows
 
             def loss(trained: Parameters) -> tuple[Array, tuple[Summed, Any]]:
-                result = self._task.loss(
-                    parameters | trained, carried, batch, Noise(key, rows, True)
-                )
+                whole = {
+                    name: self._gathered(name, x) for name, x in (parameters | trained).items()
+                }
+                result = self._task.loss(whole, carried, batch, Noise(key, rows, True))
                 return result[0].loss * scale, result
 
             grads, (summed, carried_on) = jax.grad(loss, has_aux=True)(trained)
@@ -132,18 +166,16 @@ class Stepper:
             grads, (summed, carried) = jax.lax.scan(add_pass, blocks.zeros_like(trained), split)
             sums = grads, jax.tree.map(lambda x: x.sum(axis=0), summed)
             carried = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), carried)
-        # Even over one device, the sum would copy every gradient.
-        return jax.lax.psum(sums, DATA) if self.mesh.size > 1 else sums, carried
+        if meshes.row_groups(self.mesh) == 1:  # Even over one device, a sum copies every gradient.
+            return sums, carried
+        # The gradient of a gathered parameter is already summed over `fsdp`.
+        grads = {
+            name: jax.lax.psum(grad, DATA if FSDP in self._splits[name] else ROW_AXES)
+            for name, grad in sums[0].items()
+        }
+        return (grads, jax.lax.psum(sums[1], ROW_AXES)), carried
 
-
-def _unless_overflowed(before: State, after: State, figures: Figures) -> tuple[State, Figures]:
-    """A step whose gradient overflowed changes nothing but the scale."""
-    scale, finite = before.loss_scale, jnp.isfinite(figures.gradient_norm)
-    assert scale
-    parameters, optimizer = optax.tree.where(finite, after[:2], before[:2])
-    norm = jnp.where(finite | scale.exhausted, figures.gradient_norm, 0)
-    scaling = {"loss_scale": scale.value, "skipped": 1 - finite.astype(jnp.int32)}
-    after = after._replace(
-        parameters=parameters, optimizer=optimizer, loss_scale=scale.next(finite)
-    )
-    return after, figures._replace(gradient_norm=norm, scaling=scaling)
+    def _gathered(self, name: str, part: Array) -> Array:
+        if FSDP not in (split := tuple(self._splits[name])):
+            return part
+        return jax.lax.all_gather(part, FSDP, axis=split.index(FSDP), tiled=True)

@@ -6,12 +6,12 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-import grain
 from jax.sharding import Mesh
 from jaxtyping import Array
 
 from longloom.common.base.errors import require, require_choice
 from longloom.common.base.settings import override, require_at_least
+from longloom.common.base.shares import Share
 from longloom.common.noise import Noise
 from longloom.common.optimizers import OptimizerConfig
 from longloom.common.parameters import Blueprint, Parameters
@@ -36,6 +36,7 @@ class TrainingConfig:
     save_every: int | None = None
     keep_last: int = 2
     keep_hours: float | None = None
+    profile: bool = False
 
     def __post_init__(self) -> None:
         counts = ("steps", "batch_size", "accumulate", "eval_every", "eval_tokens", "save_every")
@@ -99,8 +100,8 @@ class Phase(NamedTuple):
     start: float
     """The share of the budget that is spent when it starts."""
     length: int
-    batches: grain.MapDataset[Any]
-    """The batch of each step: arrays whose first axis is rows."""
+    read: Callable[[int, Share], Any]
+    """Returns a share of a step's batch: arrays whose first axis is rows."""
 
 
 class Summed(NamedTuple):
@@ -127,6 +128,8 @@ class Task(abc.ABC):
     """The parameters that get no gradient and no optimizer state."""
     undecayed: Collection[str] = ()
     """The parameters that weight decay spares, even under `optimizer.decay_all`."""
+    tied: Collection[str] = ()
+    """The look-up tables that also make the logits."""
     free_settings: Sequence[str] = ()
     """Settings of its own that leave the result alone, and so may change when a run resumes."""
     memory_advice: str = "Lower --batch_size, or raise --accumulate."

@@ -8,9 +8,13 @@ from longloom.common.base import settings
 from longloom.common.base.bindings import read_bindings
 from longloom.common.base.errors import require
 from longloom.common.base.flags import Flag, Flags
-from longloom.common.hardware import HARDWARE_FLAGS, Hardware, describe_mesh
+from longloom.common.base.shares import WHOLE
+from longloom.common.base.sources import ENCODING_FLAG
+from longloom.common.hardware import HARDWARE_FLAGS, Hardware
 from longloom.common.loop import training_mesh
+from longloom.common.meshes import describe_mesh
 from longloom.common.optimizers import OPTIMIZERS
+from longloom.common.processes import PROCESS_FLAGS
 from longloom.common.step import Stepper
 from longloom.common.task import Task, with_implied
 
@@ -24,6 +28,7 @@ _SETTING_FLAGS = {
     "training.seed": Flag("seed", int, "Decides the first weights, the data order and dropout."),
     "training.eval_every": Flag("eval_every", int, "Steps between held-out evaluations."),
     "training.save_every": Flag("save_every", int, "Steps between checkpoints."),
+    "training.profile": Flag("profile", bool, "Save a JAX trace of a few steps in the run folder."),
 }
 
 
@@ -32,11 +37,13 @@ def train_flags(presets: Iterable[str]) -> list[Flag]:
         Flag("workdir", str, "The run folder, to start or resume. Default: one under runs/."),
         Flag("train", str, "Training data: a file, folder or quoted glob, raw or prepared."),
         Flag("dev", str, "Held-out data. Default: a part of --train, never trained on."),
+        ENCODING_FLAG,
         Flag("preset", str, f"One of {', '.join(presets)}."),
         Flag("dry_run", bool, "Print the settings, parameter count and memory, and stop.", False),
         *_SETTING_FLAGS.values(),
         Flag("init_from", str, "A run folder whose best weights start this run."),
         *HARDWARE_FLAGS,
+        *PROCESS_FLAGS,
         Flag("gin_file", list, "A file of settings. May be repeated.", []),
         Flag("gin_param", list, "A setting, as NAME=VALUE. May be repeated.", []),
     ]
@@ -62,11 +69,13 @@ def read_changes(flags: Flags, own: Mapping[str, Flag], start: Mapping[str, Any]
 def print_dry_run(task: Task, hardware: Hardware) -> None:
     """Compiles the last phase's step, without running it, to learn its memory."""
     mesh = training_mesh(task, hardware)
-    memory = Stepper(task, mesh).compile(task.phases[-1].batches[0]).memory_analysis()
+    stepper = Stepper(task, mesh)
+    memory = stepper.compile(task.phases[-1].read(0, WHOLE)).memory_analysis()
     report = {
         "config": settings.flatten(task.config),
         "parameters": task.blueprint.size,
         "devices": describe_mesh(mesh),
+        "state_bytes_per_device": stepper.bytes_per_device("parameters", "optimizer"),
         "memory_bytes_per_device": memory.argument_size_in_bytes + memory.temp_size_in_bytes,
     }
     print(json.dumps(report, indent=2))

@@ -8,11 +8,13 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike, new_folder
 from longloom.common.base.flags import Flag, Flags, run_tool
-from longloom.common.base.logs import log
+from longloom.common.base.logs import Pace, log
+from longloom.common.base.shares import WHOLE, Share
 from longloom.common.base.sources import (
     INPUT_FLAGS,
     TEXT_SUFFIXES,
@@ -22,8 +24,9 @@ from longloom.common.base.sources import (
     read_parts,
 )
 from longloom.common.base.text import BLOCK_BYTES
-from longloom.datasets import arrays
-from longloom.datasets.shards import MANIFEST, SHARD_TOKENS, Encoded, Shards, write_shards
+from longloom.datasets import arrays, parts
+from longloom.datasets.parts import MANIFEST
+from longloom.datasets.shards import SHARD_TOKENS, Encoded, Shards, write_shards
 from longloom.tokenize.byte_level import GPT2_ORDER
 from longloom.tokenize.load import (
     READ_TAGS_FLAG,
@@ -40,6 +43,7 @@ FLAGS = [
     READ_TAGS_FLAG,
     Flag("split", str, "What makes a document in a text file: `file` or `line`.", "file"),
     Flag("workers", int, "Threads that tokenize. Default: one for each core."),
+    parts.SHARD_FLAG,
 ]
 _BATCH_PARTS = 4096
 
@@ -51,14 +55,19 @@ def write_documents(
     tokenizer: Tokenizer | None = None,
     reading: Reading | None = None,
     workers: int | None = None,
+    shard: str | None = None,
 ) -> None:
     """Tokenizes a file, folder or glob into a new folder, which appears whole or not at all."""
     require(workers is None or workers >= 1, f"--workers {workers} must be at least 1.")
-    files = find_inputs(source)
+    files: Sequence[Path] = find_inputs(source)
     tokenizer = tokenizer or default_tokenizer(files)
-    with new_folder(output) as folder:
-        parts = encode_files(files, tokenizer, reading or Reading(), workers)
-        write_shards(parts, tokenizer, folder, source, SHARD_TOKENS)
+    share = parts.share_of(shard)
+    with new_folder(parts.output_folder(output, share)) as folder:
+        files, within = parts.split_work(files, share)
+        encoded = encode_files(files, tokenizer, reading or Reading(), workers, within)
+        write_shards(encoded, tokenizer, folder, source, SHARD_TOKENS)
+        counts = Shards([folder]).counts
+    log.info(f"Wrote {counts['documents']:,} documents, {counts['tokens']:,} tokens.")
 
 
 def find_inputs(source: PathLike) -> list[Path]:
@@ -78,7 +87,11 @@ def default_tokenizer(files: Sequence[Path]) -> Tokenizer:
 
 
 def encode_files(
-    files: Sequence[Path], tokenizer: Tokenizer, reading: Reading, workers: int | None = None
+    files: Sequence[Path],
+    tokenizer: Tokenizer,
+    reading: Reading,
+    workers: int | None = None,
+    share: Share = WHOLE,
 ) -> Iterator[Encoded]:
     """Yields the documents in order, with only a few blocks of text in memory at a time."""
 
@@ -89,28 +102,38 @@ def encode_files(
     texts = [file for file in files if not _is_array(file)]
     with ThreadPoolExecutor(workers) as pool:
         pending: collections.deque[Future[list[Encoded]]] = collections.deque()
-        for batch in _batches(read_parts(texts, reading)):
+        for batch in _batches(_own(read_parts(texts, reading), share)):
             pending.append(pool.submit(encode, batch))
             if len(pending) > workers:
                 yield from pending.popleft().result()
         for future in pending:
             yield from future.result()
-    for file in filter(_is_array, files):
-        yield from arrays.read_array(file, tokenizer)
+    stored = (x for file in filter(_is_array, files) for x in arrays.read_array(file, tokenizer))
+    yield from _own(stored, share)
+
+
+def _own(pieces: Iterable[Any], share: Share) -> Iterator[Any]:
+    """Yields the pieces of every nth document."""
+    number = 0
+    for piece in pieces:
+        if number % share.parts == share.start:
+            yield piece
+        number += piece.ends_document
 
 
 def _is_array(file: Path) -> bool:
     return file.suffix.lower() == ".npy"
 
 
-def _batches(parts: Iterable[Part]) -> Iterator[list[Part]]:
-    batch, size = [], 0
-    for part in parts:
+def _batches(pieces: Iterable[Part]) -> Iterator[list[Part]]:
+    batch, size, done, pace = [], 0, 0, Pace()
+    for part in pieces:
         batch.append(part)
         size += len(part.text)
         if size >= BLOCK_BYTES or len(batch) >= _BATCH_PARTS:
             yield batch
-            batch, size = [], 0
+            batch, size, done = [], 0, done + size
+            pace.tell(f"Tokenized {done / 1e6:,.0f} MB.")
     yield batch
 
 
@@ -121,9 +144,8 @@ def main(flags: Flags) -> None:
         tokenizer=tokenizer_from_flags(flags),
         reading=Reading.from_flags(flags),
         workers=flags.workers,
+        shard=flags.shard,
     )
-    counts = Shards(Path(flags.output).expanduser()).manifest
-    log.info(f"Wrote {counts['documents']:,} documents, {counts['tokens']:,} tokens.")
 
 
 if __name__ == "__main__":

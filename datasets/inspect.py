@@ -11,7 +11,9 @@ import numpy as np
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike
 from longloom.common.base.flags import Flag, Flags, run_tool
+from longloom.common.base.sources import ENCODING_FLAG
 from longloom.datasets.corpus import Corpus
+from longloom.datasets.pair_files import PairReading
 from longloom.datasets.pair_store import PairStore
 from longloom.datasets.pairs import holds_pairs, open_pairs
 from longloom.datasets.prepare import open_dataset
@@ -25,23 +27,30 @@ from longloom.tokenize.tokenizer import Tokenizer
 FLAGS = [
     Flag("input", str, "A dataset's folder, TFRecord files, or raw text or pairs.", required=True),
     TOKENIZER_FLAG,
+    ENCODING_FLAG,
     Flag("examples", int, "How many documents to show the start of.", 3),
 ]
 _EXAMPLE_TOKENS = 200
 
 
 def describe(
-    source: PathLike, *, tokenizer: Tokenizer | None = None, examples: int = 3
+    source: PathLike,
+    *,
+    tokenizer: Tokenizer | None = None,
+    examples: int = 3,
+    encoding: str = "utf-8",
 ) -> dict[str, Any]:
     """Reads a dataset in full. Tokens and lengths leave the end tokens out."""
     require(examples >= 0, f"--examples {examples} must be at least 0.")
     if holds_records(source):
         return _describe_records(
-            open_records(source, tokenizer, Layout(), any_length=True), examples
+            open_records(source, tokenizer, Layout(), any_length=True, partial=True), examples
         )
     if holds_pairs(source):
-        return _describe_pairs(open_pairs(source, tokenizer), examples)
-    dataset = open_dataset(source, tokenizer)
+        return _describe_pairs(
+            open_pairs(source, tokenizer, PairReading(encoding=encoding), partial=True), examples
+        )
+    dataset = open_dataset(source, tokenizer, encoding, partial=True)
     dataset.verify()
     corpus = Corpus.whole(dataset)
     lengths = corpus.stops - corpus.starts - 1
@@ -51,7 +60,7 @@ def describe(
         start = dataset.tokenizer.decode(ids).decode(errors="replace")
         shown.append({"document": int(i), "tokens": int(lengths[i]), "start": start})
     return {
-        **{name: dataset.manifest[name] for name in ("documents", "tokens", "bytes")},
+        **dataset.counts,
         "tokenizer": dataset.tokenizer.fingerprint,
         "vocab_size": dataset.tokenizer.vocab_size,
         "lengths": _spread(lengths),
@@ -64,7 +73,9 @@ def _describe_pairs(pairs: PairStore, examples: int) -> dict[str, Any]:
     texts, tokenizer = pairs.texts(), pairs.shards.tokenizer
     shown = np.linspace(0, len(texts) - 1, min(examples, len(texts))).astype(int)
     return {
-        **{name: pairs.shards.manifest[name] for name in ("pairs", "tokens", "bytes", "notices")},
+        "pairs": len(pairs),
+        **{name: pairs.shards.counts[name] for name in ("tokens", "bytes")},
+        "notices": pairs.notices,
         "sources": len({source for source, _ in texts}),
         "tokenizer": tokenizer.fingerprint,
         "vocab_size": tokenizer.vocab_size,
@@ -115,7 +126,9 @@ def _spread(lengths: np.ndarray) -> dict[str, float]:
 
 def main(flags: Flags) -> None:
     tokenizer = load_tokenizer(flags.tokenizer) if flags.tokenizer else None
-    description = describe(flags.input, tokenizer=tokenizer, examples=flags.examples)
+    description = describe(
+        flags.input, tokenizer=tokenizer, examples=flags.examples, encoding=flags.encoding
+    )
     print(json.dumps(description, indent=2, ensure_ascii=False))
 
 

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from longloom.common.base.shares import WHOLE, Share
 from longloom.datasets.corpus import Corpus
 
 _SEARCH_TOKENS = 1 << 20
@@ -89,7 +90,7 @@ class Plan:
 
 
 class Lanes:
-    """Batches by step number: a source for Grain."""
+    """Batches by step number."""
 
     def __init__(self, corpus: Corpus, labelling: Labelling, lanes: int, seed: int | None):
         self._dataset, self._labelling, self._lanes = corpus.dataset, labelling, lanes
@@ -100,20 +101,13 @@ class Lanes:
         self.plan = Plan(self.segments, lanes, seed)
         self._loss_span = functools.lru_cache(2 * lanes)(self._find_loss_span)
 
-    def __len__(self) -> int:
-        return 2**31 - 1
-
-    def __getitem__(self, step: int) -> Segments:
-        return self.read(step, range(self._lanes))
-
     def __iter__(self) -> Iterator[Segments]:
-        return itertools.takewhile(
-            lambda batch: (batch.document >= 0).any(), map(self.__getitem__, itertools.count())
-        )
+        batches = map(self.read, itertools.count())
+        return itertools.takewhile(lambda batch: (batch.document >= 0).any(), batches)
 
-    def read(self, step: int, rows: Sequence[int]) -> Segments:
-        places = self.plan.at(step)
-        return Segments(*map(np.stack, zip(*(self._row(places[row]) for row in rows), strict=True)))
+    def read(self, step: int, share: Share = WHOLE) -> Segments:
+        places = self.plan.at(step)[share.of(self._lanes)]
+        return Segments(*map(np.stack, zip(*map(self._row, places), strict=True)))
 
     def _row(self, place: Place | None) -> Segments:
         size, (document, number, epoch) = self._labelling.segment, place or Place(-1, 0, 0)

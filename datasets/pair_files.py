@@ -10,7 +10,7 @@ import numpy as np
 from longloom.common.base.errors import require
 from longloom.common.base.flags import Flag, Flags
 from longloom.common.base.pickles import load_plain
-from longloom.common.base.sources import suffix_of
+from longloom.common.base.sources import ENCODING_FLAG, suffix_of
 from longloom.common.base.text import TextReader, open_decompressed, to_bytes
 from longloom.datasets import pair_fields, summaries, tables
 from longloom.tokenize.tokenizer import Tokenizer
@@ -21,7 +21,6 @@ READING_FLAGS = [
     Flag("target_field", str, "The column or field of the answers. Default: by its name."),
     Flag("split_tag", str, "What parts question and answer in a .txt file.", "<|SEP|>"),
     Flag("pseudo_summary", bool, "Make a .txt file's most typical sentence its answer.", False),
-    Flag("encoding", str, "The files' encoding.", "utf-8"),
 ]
 
 
@@ -39,7 +38,9 @@ class PairReading:
 
     @classmethod
     def from_flags(cls, flags: Flags) -> Self:
-        return cls(**{flag.name: getattr(flags, flag.name) for flag in READING_FLAGS})
+        return cls(
+            **{flag.name: getattr(flags, flag.name) for flag in [*READING_FLAGS, ENCODING_FLAG]}
+        )
 
 
 class Pair(NamedTuple):
@@ -75,7 +76,7 @@ class PairReader:
         asked, fields = (self._reading.source_field, self._reading.target_field), None
         usual = [*pair_fields.SOURCES, *pair_fields.TARGETS]
         names = {*usual, *(tables.plain_name(name) for name in asked if name)}
-        for place, record in tables.read_records(self._path, self._text(), names):
+        for place, record in tables.read_records(self._path, self._reading.encoding, names):
             if not fields or record.keys().isdisjoint(fields):
                 fields = pair_fields.choose_fields(record, place, *asked)
                 for name in record.keys() & {"input", "context"} - {*fields}:

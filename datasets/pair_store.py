@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,8 +39,11 @@ def write_store(
 
 
 class PairStore:
-    def __init__(self, folder: Path):
-        self.shards = shards.Shards(folder, FORMAT)
+    def __init__(self, folders: Sequence[Path]):
+        self._folders, self.shards = folders, shards.Shards(folders, FORMAT)
+        self.notices: dict[str, dict[str, Any]] = {}
+        for what, notice in (x for own in self.shards.manifests for x in own["notices"].items()):
+            self.notices.setdefault(what, notice | {"count": 0})["count"] += notice["count"]
         self._ends = self.shards.ends.reshape(-1, 2) - 1
         self.lengths = np.diff(self.shards.ends, prepend=0).reshape(-1, 2) - 1
         """The ids of each pair's source and target, without end tokens."""
@@ -55,10 +58,12 @@ class PairStore:
 
     def texts(self) -> list[list[str]]:
         """Returns each source and target as it was written, which a tokenizer may not give back."""
-        path = self.shards.folder / _TEXTS
-        content = path.read_bytes()
-        require(
-            zlib.crc32(content) == self.shards.manifest["texts_crc32"],
-            f"{path} is damaged: its checksum is wrong.",
-        )
-        return [json.loads(line) for line in content.splitlines()]
+        texts = []
+        for folder, manifest in zip(self._folders, self.shards.manifests, strict=True):
+            content = (folder / _TEXTS).read_bytes()
+            require(
+                zlib.crc32(content) == manifest["texts_crc32"],
+                f"{folder / _TEXTS} is damaged: its checksum is wrong.",
+            )
+            texts += [json.loads(line) for line in content.splitlines()]
+        return texts

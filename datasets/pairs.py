@@ -10,14 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from longloom.common.base.errors import require
-from longloom.common.base.files import PathLike, find_files, new_folder, read_json
+from longloom.common.base.files import PathLike, find_files, new_folder
 from longloom.common.base.flags import Flag, Flags, run_tool
-from longloom.common.base.logs import log
-from longloom.common.base.sources import TEXT_SUFFIXES, find_sources, suffix_of
-from longloom.datasets import prepare
+from longloom.common.base.logs import Pace, log
+from longloom.common.base.shares import WHOLE, Share
+from longloom.common.base.sources import ENCODING_FLAG, TEXT_SUFFIXES, find_sources, suffix_of
+from longloom.datasets import parts, prepare
 from longloom.datasets.pair_files import READING_FLAGS, SUFFIXES, Pair, PairReader, PairReading
 from longloom.datasets.pair_store import FORMAT, PairStore, write_store
-from longloom.datasets.shards import MANIFEST
+from longloom.datasets.parts import MANIFEST
 from longloom.tokenize.load import (
     READ_TAGS_FLAG,
     TOKENIZER_FLAGS,
@@ -32,7 +33,9 @@ FLAGS = [
     *TOKENIZER_FLAGS,
     READ_TAGS_FLAG,
     *READING_FLAGS,
+    ENCODING_FLAG,
     Flag("workers", int, "Files that are read at a time. Default: one for each core."),
+    parts.SHARD_FLAG,
 ]
 
 
@@ -43,35 +46,44 @@ def write_pairs(
     tokenizer: Tokenizer | None = None,
     reading: PairReading | None = None,
     workers: int | None = None,
+    shard: str | None = None,
 ) -> None:
     """Tokenizes a file, folder or glob into a new folder, which appears whole or not at all."""
     require(workers is None or workers >= 1, f"--workers {workers} must be at least 1.")
     files, tokenizer = _inputs(source, tokenizer)
-    with new_folder(output) as folder:
-        manifest = _write(source, files, folder, tokenizer, reading or PairReading(), workers)
-    _report(source, manifest)
+    share = parts.share_of(shard)
+    with new_folder(parts.output_folder(output, share)) as folder:
+        _write(source, files, folder, tokenizer, reading or PairReading(), workers, share)
+        _report(source, PairStore([folder]))
 
 
 def open_pairs(
-    source: PathLike, tokenizer: Tokenizer | None = None, reading: PairReading | None = None
+    source: PathLike,
+    tokenizer: Tokenizer | None = None,
+    reading: PairReading | None = None,
+    *,
+    partial: bool = False,
 ) -> PairStore:
     """Opens a dataset of pairs. Raw files are tokenized once and cached."""
-    folder, how = Path(source).expanduser(), reading or PairReading()
-    if not prepare.is_dataset(source):
+    folders, how = parts.dataset_folders(source), reading or PairReading()
+    parts.check_complete(folders, source, partial)
+    if not folders:
         files, chosen = _inputs(source, tokenizer)
-        folder = prepare.cached(
-            files, chosen, (FORMAT, how), lambda new: _write(source, files, new, chosen, how)
-        )
-    pairs = PairStore(folder)
+        folders = [
+            prepare.cached(
+                files, chosen, (FORMAT, how), lambda new: _write(source, files, new, chosen, how)
+            )
+        ]
+    pairs = PairStore(folders)
     prepare.check_dataset(pairs.shards, source, tokenizer)
-    _report(source, pairs.shards.manifest)
+    _report(source, pairs)
     return pairs
 
 
 def holds_pairs(source: PathLike) -> bool:
     """Raw files count only if none of them could be documents."""
     if prepare.is_dataset(source):
-        return read_json(Path(source, MANIFEST).expanduser()).get("format") == FORMAT.name
+        return prepare.stored_format(source) == FORMAT.name
     suffixes = {suffix_of(file) for file in find_files(source)}
     return suffixes.isdisjoint([*TEXT_SUFFIXES, ".npy"]) and not suffixes.isdisjoint(SUFFIXES)
 
@@ -92,8 +104,10 @@ def _write(
     tokenizer: Tokenizer,
     reading: PairReading,
     workers: int | None = None,
-) -> dict[str, Any]:
+    share: Share = WHOLE,
+) -> None:
     notices: dict[str, dict[str, Any]] = {}
+    (files, share), pace = parts.split_work(files, share), Pace()
 
     def pairs(at_once: int) -> Iterator[Pair]:
         count = 0
@@ -107,21 +121,23 @@ def _write(
                         notice = notices.setdefault(what, {"count": 0, "first": places[0]})
                         notice["count"] += len(places)
                     count += len(found)
+                    pace.tell(f"Read {count:,} pairs.")
                     yield from found
         require(count, " ".join([f"{source} holds no pairs.", *_worded(notices)]))
 
-    manifest = write_store(pairs(workers or os.cpu_count() or 1), tokenizer, folder, source)
-    FORMAT.write(folder / MANIFEST, manifest := {**manifest, "notices": notices})
-    return manifest
+    manifest = write_store(
+        parts.every_nth(pairs(workers or os.cpu_count() or 1), share), tokenizer, folder, source
+    )
+    FORMAT.write(folder / MANIFEST, {**manifest, "notices": {} if share.start else notices})
 
 
 def _worded(notices: dict[str, dict[str, Any]]) -> list[str]:
     return [f"{n['count']:,} {what}, the first at {n['first']}." for what, n in notices.items()]
 
 
-def _report(source: PathLike, manifest: dict[str, Any]) -> None:
-    log.info(f"{source}: {manifest['pairs']:,} pairs, {manifest['tokens']:,} tokens.")
-    for notice in _worded(manifest["notices"]):
+def _report(source: PathLike, pairs: PairStore) -> None:
+    log.info(f"{source}: {len(pairs):,} pairs, {pairs.shards.counts['tokens']:,} tokens.")
+    for notice in _worded(pairs.notices):
         log.warning(notice)
 
 
@@ -132,6 +148,7 @@ def main(flags: Flags) -> None:
         tokenizer=tokenizer_from_flags(flags),
         reading=PairReading.from_flags(flags),
         workers=flags.workers,
+        shard=flags.shard,
     )
 
 

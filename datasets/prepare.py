@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from longloom.common.base.errors import require
-from longloom.common.base.files import PathLike, cached_folder
+from longloom.common.base.files import PathLike, cached_folder, read_json
 from longloom.common.base.sources import Reading
-from longloom.datasets import shards
+from longloom.datasets import parts, shards
 from longloom.datasets.documents import default_tokenizer, encode_files, find_inputs
 from longloom.datasets.shards import Shards
 from longloom.tokenize.tokenizer import Tokenizer
@@ -16,14 +16,26 @@ _VERIFIED_TOKENS = 1 << 28  # Up to here, reading it all first takes about a sec
 
 
 def is_dataset(source: PathLike | None) -> bool:
-    return source is not None and Path(source, shards.MANIFEST).expanduser().is_file()
+    return bool(parts.dataset_folders(source))
 
 
-def open_dataset(source: PathLike, tokenizer: Tokenizer | None = None) -> Shards:
+def stored_format(source: PathLike) -> str | None:
+    return next(
+        (read_json(x / parts.MANIFEST).get("format") for x in parts.dataset_folders(source)), None
+    )
+
+
+def open_dataset(
+    source: PathLike,
+    tokenizer: Tokenizer | None = None,
+    encoding: str = "utf-8",
+    *,
+    partial: bool = False,
+) -> Shards:
     """Without a tokenizer, a dataset uses its own and raw text uses bytes."""
-    folder = Path(source).expanduser() if is_dataset(source) else _prepared(source, tokenizer)
-    dataset = Shards(folder)
-    check_dataset(dataset, source, tokenizer)
+    folders = parts.dataset_folders(source) or [_prepared(source, tokenizer, encoding)]
+    parts.check_complete(folders, source, partial)
+    check_dataset(dataset := Shards(folders), source, tokenizer)
     return dataset
 
 
@@ -34,7 +46,7 @@ def check_dataset(dataset: Shards, source: PathLike, tokenizer: Tokenizer | None
             f"{source} was written with the tokenizer {dataset.tokenizer.fingerprint}, "
             f"not {tokenizer.fingerprint}. Give the raw text, or write the dataset again.",
         )
-    if dataset.manifest["tokens"] <= _VERIFIED_TOKENS:
+    if dataset.counts["tokens"] <= _VERIFIED_TOKENS:
         dataset.verify()
 
 
@@ -46,15 +58,15 @@ def cached(
     return cached_folder("datasets", identity, write)
 
 
-def _prepared(source: PathLike, asked: Tokenizer | None) -> Path:
+def _prepared(source: PathLike, asked: Tokenizer | None, encoding: str) -> Path:
     files = find_inputs(source)
     tokenizer = asked or default_tokenizer(files)
 
     def write(folder: Path) -> None:
-        parts = encode_files(files, tokenizer, Reading())
-        shards.write_shards(parts, tokenizer, folder, source, shards.SHARD_TOKENS)
+        encoded = encode_files(files, tokenizer, Reading(encoding=encoding))
+        shards.write_shards(encoded, tokenizer, folder, source, shards.SHARD_TOKENS)
 
-    return cached(files, tokenizer, shards.FORMAT, write)
+    return cached(files, tokenizer, (shards.FORMAT, encoding), write)
 
 
 def _identity(file: Path) -> object:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike
 from longloom.common.base.logs import log
+from longloom.common.base.remote import local
 from longloom.common.base.sources import Reading, find_sources, suffix_of
 from longloom.common.base.text import TextReader, json_records, to_bytes
 
@@ -30,7 +31,7 @@ def class_numbers(names: Sequence[str]) -> dict[str, int]:
 
 
 def find_classified(source: PathLike) -> list[Source]:
-    path = Path(source).expanduser()
+    path = local(source)
     if path.is_file() and suffix_of(path) in _LISTS:
         return _listed(path)
     files = find_sources(source)

@@ -17,8 +17,8 @@ from longloom.common.base.files import Format
 from longloom.common.base.logs import log
 from longloom.common.base.text import open_decompressed
 from longloom.datasets import prepare, tfrecord
+from longloom.datasets.parts import MANIFEST
 from longloom.datasets.record_layout import NO_LABEL, Layout, Record
-from longloom.datasets.shards import MANIFEST
 from longloom.datasets.tfrecord import DamageError
 from longloom.tokenize.controls import Controlled
 

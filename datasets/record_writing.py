@@ -13,12 +13,13 @@ import numpy as np
 
 from longloom.common.base.errors import require
 from longloom.common.base.files import Format
-from longloom.common.base.logs import log
+from longloom.common.base.logs import Pace, log, show_logs
+from longloom.common.base.shares import WHOLE, Share
 from longloom.common.base.sources import Reading
 from longloom.datasets import tfrecord
+from longloom.datasets.parts import MANIFEST
 from longloom.datasets.record_layout import NO_LABEL, Cutter, Layout, OtherLines, Record
 from longloom.datasets.record_sources import Source, class_numbers, documents, first_lines
-from longloom.datasets.shards import MANIFEST
 from longloom.tokenize.controls import Controlled
 from longloom.tokenize.load import load_tokenizer
 from longloom.tokenize.tokenizer import Tokenizer
@@ -38,6 +39,7 @@ class _Job(NamedTuple):
     read_tags: bool
     seed: int
     workers: int
+    share: Share
 
 
 def write_folder(
@@ -48,6 +50,7 @@ def write_folder(
     reading: Reading,
     seed: int = 0,
     workers: int = WORKERS,
+    share: Share = WHOLE,
 ) -> None:
     """The records depend on the seed and the number of workers, and not on the machine."""
     require(1 <= workers <= 10_000, f"--workers {workers} must be from 1 to 10,000.")
@@ -58,14 +61,29 @@ def write_folder(
     )
     tokenizer.save(folder / "tokenizer")
     names = sorted({source.name for source in sources if source.name})
+    require(
+        len(sources) >= share.parts,
+        f"--shard gives each job whole files, and {len(sources)} are too few for {share.parts}.",
+    )
+    sources = sources[share.start :: share.parts]
     shuffled = [sources[i] for i in np.random.default_rng(seed).permutation(len(sources))]
     job = _Job(
-        folder, shuffled, class_numbers(names), layout, reading, tokenizer.read_tags, seed, workers
+        folder,
+        shuffled,
+        class_numbers(names),
+        layout,
+        reading,
+        tokenizer.read_tags,
+        seed,
+        workers,
+        share,
     )
     busy = min(workers, len(sources))
     processes = min(busy, os.cpu_count() or 1)
     if processes > 1 and sum(source.path.stat().st_size for source in sources) > _PARALLEL_BYTES:
-        with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
+        with ProcessPoolExecutor(
+            processes, multiprocessing.get_context("spawn"), show_logs
+        ) as pool:
             counts = list(pool.map(_write_file, [job] * busy, range(busy), [None] * busy))
     else:
         ids = Controlled(tokenizer, layout.verbatim)
@@ -110,11 +128,14 @@ def _write_file(job: _Job, worker: int, ids: Controlled | None) -> collections.C
             cutter = Cutter(lines, job.layout, ids, draws, others)
             counts["empty"] += cutter.finished
             while not cutter.finished:
-                number = counts["records"] * job.workers + worker
+                number = (
+                    counts["records"] * job.workers + worker
+                ) * job.share.parts + job.share.start
                 yield cutter.cut(job.classes[source.name] if source.name else number)
             counts["shortened"] += cutter.shortened
 
     unread = list(map(records, job.sources[worker :: job.workers]))
+    pace = Pace()
     with _path(job, worker).open("wb") as file:
         while unread:
             chosen = -1 - int(draws.integers(min(len(unread), _OPEN_FILES)))
@@ -123,6 +144,7 @@ def _write_file(job: _Job, worker: int, ids: Controlled | None) -> collections.C
                 continue
             file.write(tfrecord.encode(record._asdict()))
             counts.update(records=1, labels=int((record.y != NO_LABEL).sum()))
+            pace.tell(f"{_path(job, worker).name}: {counts['records']:,} records.")
     if not counts["records"]:
         _path(job, worker).unlink()
     return counts

@@ -9,16 +9,17 @@ from pathlib import Path
 
 from longloom.common.base import settings
 from longloom.common.base.errors import require
-from longloom.common.base.files import PathLike, find_files, new_folder, read_json
+from longloom.common.base.files import PathLike, find_files, new_folder
 from longloom.common.base.flags import Flag, Flags, merge_flag, run_tool
 from longloom.common.base.logs import log
 from longloom.common.base.sources import INPUT_FLAGS, Reading
-from longloom.datasets import prepare
+from longloom.datasets import parts, prepare
+from longloom.datasets.parts import MANIFEST
 from longloom.datasets.record_layout import Layout
 from longloom.datasets.record_sources import find_classified
 from longloom.datasets.record_store import Records, index_files
 from longloom.datasets.record_writing import FORMAT, WORKERS, write_folder
-from longloom.datasets.shards import MANIFEST
+from longloom.datasets.shards import shared_tokenizer
 from longloom.tokenize.controls import Controlled
 from longloom.tokenize.load import (
     READ_TAGS_FLAG,
@@ -47,6 +48,7 @@ FLAGS = [
     Flag("verbatim", bool, "With SWE: do not strip, clean or shorten the lines.", False),
     Flag("seed", int, "Decides the order, the prefixes and the masks.", 0),
     Flag("workers", int, f"Files to write, in parallel. Default: {WORKERS}."),
+    parts.SHARD_FLAG,
     Flag("input_files", str, "The original's name for --input."),
     VOCABULARY_FLAG,
     Flag("num_process", int, "The original's name for --workers."),
@@ -64,18 +66,20 @@ def write_records(
     reading: Reading | None = None,
     seed: int = 0,
     workers: int = WORKERS,
+    shard: str | None = None,
 ) -> None:
     """Writes a new folder, which appears whole or not at all."""
     sources, tokenizer = find_classified(source), tokenizer or load_tokenizer()
-    with new_folder(output) as folder:
-        write_folder(
-            folder, sources, tokenizer, layout or Layout(), reading or Reading(), seed, workers
-        )
+    share, how = parts.share_of(shard), (layout or Layout(), reading or Reading())
+    with new_folder(parts.output_folder(output, share)) as folder:
+        write_folder(folder, sources, tokenizer, *how, seed, workers, share)
+        found = FORMAT.read(folder / MANIFEST)
+    log.info(f"Wrote {found['records']:,} records of {len(found['classes'])} class(es).")
 
 
 def holds_records(source: PathLike) -> bool:
     if prepare.is_dataset(source):
-        return read_json(Path(source, MANIFEST).expanduser()).get("format") == FORMAT.name
+        return prepare.stored_format(source) == FORMAT.name
     return any(_RECORD_FILE.fullmatch(file.name) for file in find_files(source))
 
 
@@ -86,14 +90,22 @@ def open_records(
     *,
     any_length: bool = False,
     skip_damaged: bool = False,
+    encoding: str = "utf-8",
+    partial: bool = False,
 ) -> Records:
     """Opens a dataset of ours, the original's files, or raw text, which is cut by `layout`."""
     if not (prepare.is_dataset(source) or holds_records(source)):
-        source = _prepared(source, tokenizer or load_tokenizer(), layout)
+        source = _prepared(
+            source, tokenizer or load_tokenizer(), layout, Reading(encoding=encoding)
+        )
     length, classes = None if any_length else layout.length, []
-    files, folder = _record_files(source)
-    if folder:
-        manifest, own = FORMAT.read(folder / MANIFEST), load_tokenizer(folder)
+    files, folders = _record_files(source)
+    parts.check_complete(parts.dataset_folders(source), source, partial)
+    manifests = dict(
+        zip(folders, parts.read_manifests(folders, FORMAT, "layout", "classes"), strict=True)
+    )
+    if folders:
+        manifest, own = manifests[folders[0]], shared_tokenizer(folders)
         tokenizer = tokenizer if tokenizer and tokenizer.has_text else None
         require(
             tokenizer is None or tokenizer.fingerprint == own.fingerprint,
@@ -106,38 +118,40 @@ def open_records(
         log.warning(f"{source} names no tokenizer. Without --tokenizer, its ids mean no text.")
     ids = Controlled(tokenizer or PlainIds(_ORIGINAL_VOCABULARY), layout.verbatim)
     readable, entries, length, skipped = index_files(files, ids, length, skip_damaged)
-    for number, file in enumerate(files if folder else []):
-        found, written = (entries["file"] == number).sum(), manifest["files"].get(file.name, 0)
+    for number, file in enumerate(files if folders else []):
+        found, written = (
+            (entries["file"] == number).sum(),
+            manifests[file.parent]["files"].get(file.name, 0),
+        )
         if found < written and not skipped:
             fault = f"{file}, offset {file.stat().st_size}: cut off at {found} of {written} records"
             require(skip_damaged, f"{fault}. --skip_damaged goes on without the rest.")
             log.warning(f"{fault}.")
     layout = dataclasses.replace(layout, length=length)
-    return Records(readable, entries, ids, layout, classes, skipped, ours=folder is not None)
+    return Records(readable, entries, ids, layout, classes, skipped, ours=bool(folders))
 
 
-def _record_files(source: PathLike) -> tuple[list[Path], Path | None]:
-    """Also returns the dataset of ours that the files belong to, if they do."""
-    if prepare.is_dataset(source):
-        folder = Path(source).expanduser()
-        return [folder / name for name in FORMAT.read(folder / MANIFEST)["files"]], folder
+def _record_files(source: PathLike) -> tuple[list[Path], list[Path]]:
+    """Also returns the datasets of ours that the files belong to, if they do."""
+    if ours := parts.dataset_folders(source):
+        return [x / name for x in ours for name in FORMAT.read(x / MANIFEST)["files"]], ours
     found = find_files(source)
     files = [file for file in found if _RECORD_FILE.fullmatch(file.name)]
     folders = {file.parent for file in files}
     if len(folders) == 1 and prepare.is_dataset(files[0].parent):
-        return files, files[0].parent
+        return files, [files[0].parent]
     if len(files) < len(found):
         log.info(f"Left out {len(found) - len(files)} file(s) of {source} that are no .tfrecord.")
-    return files, None
+    return files, []
 
 
-def _prepared(source: PathLike, tokenizer: Tokenizer, layout: Layout) -> Path:
+def _prepared(source: PathLike, tokenizer: Tokenizer, layout: Layout, reading: Reading) -> Path:
     sources = find_classified(source)
     return prepare.cached(
         [path for path, _ in sources],
         tokenizer,
-        (FORMAT, layout, [name for _, name in sources]),
-        lambda folder: write_folder(folder, sources, tokenizer, layout, Reading()),
+        (FORMAT, layout, reading, [name for _, name in sources]),
+        lambda folder: write_folder(folder, sources, tokenizer, layout, reading),
     )
 
 
@@ -164,9 +178,8 @@ def main(flags: Flags) -> None:
         reading=Reading.from_flags(flags),
         seed=flags.seed,
         workers=WORKERS if flags.workers is None else flags.workers,
+        shard=flags.shard,
     )
-    found = FORMAT.read(Path(flags.output, MANIFEST).expanduser())
-    log.info(f"Wrote {found['records']:,} records of {len(found['classes'])} class(es).")
 
 
 if __name__ == "__main__":

@@ -1,10 +1,13 @@
 """Training batches of a corpus. Batch n depends only on the seed, the data and n."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import grain
+import jax
 import numpy as np
 
+from longloom.common.base.shares import Share
 from longloom.datasets.corpus import Corpus
 
 _CROP_SHARE = 0.98
@@ -52,6 +55,16 @@ PACKINGS = {"packed": packed_rows, "cropped": cropped_rows}
 def epochs(count: int, seed: int) -> grain.MapDataset[int]:
     # Not endless: Grain cannot count the batches of one row in an endless dataset.
     return grain.MapDataset.range(count).shuffle(seed).repeat(2**52 // count)
+
+
+def batch_reader(rows: grain.MapDataset[Any], size: int) -> Callable[[int, Share], Any]:
+    """Returns a function that reads a share of a step's rows, and none of the others."""
+
+    def read(step: int, share: Share) -> Any:
+        own = [rows[number] for number in range(step * size, (step + 1) * size)[share.of(size)]]
+        return jax.tree.map(lambda *parts: np.stack(parts), *own)
+
+    return read
 
 
 def _padded(ids: np.ndarray, offset: int, length: int) -> Rows:

@@ -5,7 +5,7 @@ import hashlib
 import io
 import json
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,11 +15,11 @@ from longloom.common.base.errors import require
 from longloom.common.base.files import Format
 from longloom.common.base.logs import log
 from longloom.common.base.pickles import load_array
+from longloom.datasets.parts import MANIFEST, read_manifests
 from longloom.tokenize.load import load_tokenizer
 from longloom.tokenize.tokenizer import Tokenizer
 
 FORMAT = Format("longloom.documents", 1)
-MANIFEST = "manifest.json"
 SHARD_TOKENS = 1 << 27
 _INDEX = "documents.npy"
 _SLICE = 1 << 22
@@ -108,22 +108,31 @@ def write_stream(
 
 
 class Shards:
-    """A stored dataset, memory-mapped."""
+    """Stored datasets, memory-mapped and laid end to end."""
 
-    def __init__(self, folder: Path, kind: Format = FORMAT):
-        self.folder = folder
-        self.manifest = kind.read(folder / MANIFEST)
-        self.tokenizer = load_tokenizer(folder)
-        self._entries = [self.manifest["index"], *self.manifest["shards"]]
-        self._index, *self._shards = (self._open(entry) for entry in self._entries)
-        self._starts = np.cumsum([0, *map(len, self._shards)])
-        self.ends, self.checksums = self._index.reshape(-1, 2).T
+    def __init__(self, folders: Sequence[Path], kind: Format = FORMAT):
+        self.manifests, self.tokenizer = read_manifests(folders, kind), shared_tokenizer(folders)
+        self.counts = {
+            name: sum(manifest[name] for manifest in self.manifests)
+            for name in ("documents", "tokens", "bytes")
+        }
+        both = list(zip(folders, self.manifests, strict=True))
+        self._indices = [_File.open(folder, manifest["index"]) for folder, manifest in both]
+        self._shards = [_File.open(folder, x) for folder, own in both for x in own["shards"]]
+        self._starts = np.cumsum([0, *(len(shard.array) for shard in self._shards)])
+        indices = [index.array.reshape(-1, 2) for index in self._indices]
+        firsts = np.cumsum([0, *(index[-1, 0] for index in indices[:-1])])
+        if len(indices) > 1:
+            indices = [
+                np.vstack([x + np.array([n, 0]) for x, n in zip(indices, firsts, strict=True)])
+            ]
+        self.ends, self.checksums = indices[0].T
         """For each document: where it ends in the stream, its end token included, and its CRC."""
 
     @property
     def fingerprint(self) -> str:
-        """Depends on the ids and the documents, not on where or how they are stored."""
-        described = json.dumps([self.tokenizer.fingerprint, self.manifest["index"]["crc32"]])
+        """Depends on the ids and the documents, not on where they are stored."""
+        described = json.dumps([self.tokenizer.fingerprint, *(x.checksum for x in self._indices)])
         return f"{self._starts[-1]}-{hashlib.sha256(described.encode()).hexdigest()[:12]}"
 
     def read(self, start: int, stop: int) -> np.ndarray:
@@ -131,29 +140,46 @@ class Shards:
         parts = [np.empty(0, np.int32)]
         while start < stop:
             i = int(np.searchsorted(self._starts, start, side="right")) - 1
-            part = self._shards[i][start - self._starts[i] : stop - self._starts[i]]
-            self.tokenizer.check(part, self.folder / self._entries[i + 1]["file"])
+            part = self._shards[i].array[start - self._starts[i] : stop - self._starts[i]]
+            self.tokenizer.check(part, self._shards[i].path)
             parts.append(part)
             start += len(part)
         return np.concatenate(parts, dtype=np.int32, casting="unsafe")
 
     def verify(self) -> None:
         """Reads everything, and checks the ids and each file's checksum."""
-        for entry, array in zip(self._entries, [self._index, *self._shards], strict=True):
-            path, checksum = self.folder / entry["file"], 0
+        for number, (path, array, expected) in enumerate([*self._shards, *self._indices]):
+            checksum = 0
             for start in range(0, len(array), _SLICE):
                 part = np.ascontiguousarray(array[start : start + _SLICE])
-                if array is not self._index:
+                if number < len(self._shards):
                     self.tokenizer.check(part, path)
                 checksum = zlib.crc32(part.data, checksum)
-            require(checksum == entry["crc32"], f"{path} is damaged: its checksum is wrong.")
+            require(checksum == expected, f"{path} is damaged: its checksum is wrong.")
 
-    def _open(self, entry: dict[str, Any]) -> np.ndarray:
-        path = self.folder / entry["file"]
+
+def shared_tokenizer(folders: Sequence[Path]) -> Tokenizer:
+    def stored(folder: Path) -> list[bytes]:
+        return [file.read_bytes() for file in sorted(folder.glob("tokenizer/*"))]
+
+    first = stored(folders[0])
+    for folder in folders[1:]:
+        require(stored(folder) == first, f"{folder} and {folders[0]} have different tokenizers.")
+    return load_tokenizer(folders[0])
+
+
+class _File(NamedTuple):
+    path: Path
+    array: np.ndarray
+    checksum: int
+
+    @classmethod
+    def open(cls, folder: Path, entry: dict[str, Any]) -> "_File":
+        path = folder / entry["file"]
         require(path.is_file(), f"{path} is missing from its dataset.")
         array = load_array(path)
         require(
             array.shape == (entry["size"],) and array.dtype.kind in "iu",
             f"{path} is damaged: it should hold {entry['size']} whole numbers.",
         )
-        return np.asarray(array)
+        return cls(path, np.asarray(array), entry["crc32"])

@@ -39,14 +39,19 @@ def default_text() -> Path:
 
 
 def open_splits(
-    train: PathLike | None, dev: PathLike | None, tokenizer: Tokenizer | None
+    train: PathLike | None,
+    dev: PathLike | None,
+    tokenizer: Tokenizer | None,
+    encoding: str = "utf-8",
 ) -> Splits:
     train = default_text() if train is None else train
-    dataset = open_dataset(train, tokenizer)
+    dataset = open_dataset(train, tokenizer, encoding)
     if dev is None:
         splits = Splits(*hold_out(dataset, train))
     else:
-        splits = Splits(Corpus.whole(dataset), Corpus.whole(open_dataset(dev, dataset.tokenizer)))
+        splits = Splits(
+            Corpus.whole(dataset), Corpus.whole(open_dataset(dev, dataset.tokenizer, encoding))
+        )
         if copies := np.isin(splits.dev.dataset.checksums, dataset.checksums).sum():
             log.warning(f"{copies:,} document(s) of --dev seem to be in --train too.")
     log.info(f"{splits.train.size:,} tokens to train on, and {splits.dev.size:,} held out.")

@@ -1,4 +1,4 @@
-"""Reads CSV, TSV, JSON and JSON Lines as records whose cells are text."""
+"""Reads CSV, TSV, spreadsheets, JSON and JSON Lines as records whose cells are text."""
 
 import csv
 import io
@@ -11,9 +11,10 @@ from typing import Any
 from longloom.common.base.errors import UserError, require
 from longloom.common.base.logs import log
 from longloom.common.base.sources import suffix_of
-from longloom.common.base.text import LONGEST_LINE
+from longloom.common.base.text import LONGEST_LINE, TextReader
+from longloom.datasets import spreadsheets
 
-SUFFIXES = (".csv", ".tsv", ".json", ".jsonl")
+SUFFIXES = (".csv", ".tsv", spreadsheets.SUFFIX, ".json", ".jsonl")
 Record = dict[str, Any]
 _JSON = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
 _BLANK = re.compile(r"\s*")
@@ -25,15 +26,19 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\s_-]+", "", name).casefold()
 
 
-def read_records(path: Path, text: str, names: Collection[str]) -> Iterator[tuple[str, Record]]:
+def read_records(path: Path, encoding: str, names: Collection[str]) -> Iterator[tuple[str, Record]]:
     """Yields each record with its place. A table's row with one of `names` is its header.
 
     The columns of a table without a header, and the items of a JSON list, are named 1, 2 and on.
     """
     suffix = suffix_of(path)
+    require(suffix not in (".xls", ".ods"), f"Save {path} as .xlsx or .csv.")
+    if suffix == spreadsheets.SUFFIX:
+        return _table_records(path, spreadsheets.read_rows(path), names)
+    text = TextReader(encoding).text(path)
     if suffix in (".json", ".jsonl") or (suffix not in SUFFIXES and text.lstrip()[:1] in "[{"):
         return _json_records(path, text)
-    return _table_records(path, text, names)
+    return _table_records(path, _rows(path, text), names)
 
 
 def _json_records(path: Path, text: str) -> Iterator[tuple[str, Record]]:
@@ -66,8 +71,10 @@ def _listed(value: Any) -> list[Any] | None:
     return lists[0] if len(lists) == 1 else None
 
 
-def _table_records(path: Path, text: str, names: Collection[str]) -> Iterator[tuple[str, Record]]:
-    rows = [(line, row) for line, row in _rows(path, text) if any(cell.strip() for cell in row)]
+def _table_records(
+    path: Path, rows: list[tuple[int, list[str]]], names: Collection[str]
+) -> Iterator[tuple[str, Record]]:
+    rows = [(line, row) for line, row in rows if any(cell.strip() for cell in row)]
     if not rows:
         return
     named = (

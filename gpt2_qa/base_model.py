@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from longloom.common import tensorflow_weights, torch_weights
-from longloom.common.base import hub, settings
+from longloom.common.base import checksums, hub, settings
 from longloom.common.base.errors import UserError, require
 from longloom.common.base.files import PathLike, fingerprint, read_json
 from longloom.common.base.logs import log
+from longloom.common.base.remote import local
 from longloom.common.parameters import Parameters
 from longloom.common.run_folder import RunFolder
 from longloom.gpt2_qa import hugging_face, weight_names
@@ -56,7 +57,7 @@ class BaseModel:
 
 
 def open_base_model(name: PathLike) -> BaseModel:
-    folder = Path(name).expanduser()
+    folder = local(name)
     if hub.is_hub_name(name):
         return _from_hugging_face(name, hub.download(str(name), *_HUB_FILES), name)
     require(folder.is_dir(), f"The model folder {name} does not exist.")
@@ -76,8 +77,7 @@ def _from_run(run: RunFolder) -> BaseModel:
         for name, value in settings.flatten(config).items()
         if name.startswith(("model.", "data.")) and "lora" not in name
     }
-    # Orbax's metadata holds the moment of saving, which tells two runs with one config apart.
-    saved = fingerprint(list(run.path.glob(f"checkpoints/{step}/_CHECKPOINT_METADATA")))
+    saved = fingerprint([run.path / "checkpoints" / str(step) / checksums.SEAL])
     read = functools.partial(merged_parameters, run, config, step)
     return BaseModel(run.path, own, run.path, saved, read)
 

@@ -16,7 +16,6 @@ from longloom.gpt2_qa.config import FAMILY
 from longloom.gpt2_qa.load import load
 from longloom.gpt2_qa.presets import preset
 from longloom.tokenize.load import TOKENIZER_FLAGS, tokenizer_from_flags
-from longloom.tokenize.plain_ids import PlainIds
 from longloom.tokenize.tokenizer import Tokenizer
 
 FLAGS = [
@@ -38,11 +37,10 @@ def import_model(
 ) -> None:
     """Writes a new run folder with the weights of a Hugging Face or TensorFlow model."""
     base = open_base_model(source)
-    if not (tokenizer or base.tokenizer_name):
-        log.warning(f"{source} has no tokenizer. Without --tokenizer, the run reads no text.")
-        tokenizer = PlainIds(base.settings["model.vocab_size"])
+    if tokenizer or base.tokenizer_name:
+        tokenizer = base.tokenizer(tokenizer)
     pairs = {"data.direction": direction, "data.plain": False} if direction else {}
-    config, tokenizer = preset("fine_tune", base.settings | pairs), base.tokenizer(tokenizer)
+    config = preset("fine_tune", base.settings | pairs)
     write_imported(workdir, FAMILY, config, base.parameters(), Position(), tokenizer)
 
 

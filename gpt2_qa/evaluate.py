@@ -4,18 +4,18 @@ longloom gpt2_qa evaluate --workdir runs/faq --data test.csv --predictions answe
 """
 
 import json
-from pathlib import Path
-
-import jax
 
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike, write_atomically
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.base.logs import Pace, log
-from longloom.common.hardware import everywhere, explain_out_of_memory
+from longloom.common.base.remote import local
+from longloom.common.base.sources import ENCODING_FLAG
+from longloom.common.hardware import explain_out_of_memory
 from longloom.common.language import generation
 from longloom.common.language.sampling import Sampling
 from longloom.common.language.tools import DATA_FLAG
+from longloom.common.meshes import place_parameters
 from longloom.datasets.pair_files import READING_FLAGS, PairReading
 from longloom.datasets.pairs import open_pairs
 from longloom.gpt2_qa.examples import Examples
@@ -31,6 +31,7 @@ FLAGS = [
         "predictions", str, "A new file for each source, prediction and references, as JSON Lines."
     ),
     *READING_FLAGS,
+    ENCODING_FLAG,
     *DECODING_FLAGS,
 ]
 
@@ -46,7 +47,7 @@ def evaluate(
     predictions: PathLike | None = None,
 ) -> dict[str, float]:
     """Pairs with one source are one question with several references. The default is greedy."""
-    output = None if predictions is None else Path(predictions).expanduser()
+    output = None if predictions is None else local(predictions)
     require(not (output and output.exists()), f"{output} already exists. Name another file.")
     store, references = open_pairs(data, model.tokenizer, reading), dict[str, list[str]]()
     for texts in store.texts():
@@ -63,7 +64,7 @@ def evaluate(
     log.info(f"BLEU is {scores['bleu']:.2f}. Computing the loss of all {len(store):,} pairs.")
     scorer = Scorer(model.blueprint, model.mesh, Examples.whole(store, model.config, data))
     with explain_out_of_memory("Lower --mesh."):
-        loss = scorer(jax.device_put(model.parameters, everywhere(model.mesh)))
+        loss = scorer(place_parameters(model.parameters, model.blueprint, model.mesh))
     return {"pairs": len(store), "sources": len(references), **scores, **loss}
 
 

@@ -7,7 +7,7 @@ short ladder.
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import grain
@@ -15,6 +15,7 @@ import jax
 import numpy as np
 from jaxtyping import Int
 
+from longloom.common.base.shares import WHOLE, Share
 from longloom.gpt2_qa.examples import Example, Examples
 
 _DEALT_STEPS = 256
@@ -81,7 +82,7 @@ class Packer:
         self._most = np.array([self._pairs * inputs, self._pairs * labels, inputs])
         self._base = _MARGIN * np.quantile(needs, _TYPICAL, axis=0)
 
-    def __call__(self, step: np.ndarray) -> Row:
+    def __call__(self, step: np.ndarray, share: Share = WHOLE) -> Row:
         """Negative numbers in `step` stand for no example."""
         hands = self._split(step)
         needs = np.maximum(self._needs(hands), np.minimum(_FLOORS, self._base))
@@ -90,7 +91,7 @@ class Packer:
         tokens, labels, longest = np.minimum(shape, shape[0]).tolist()
         rows = [
             pack([self._examples[i] for i in hand[hand >= 0]], self._pairs, tokens, labels, longest)
-            for hand in hands
+            for hand in hands[share.of(len(hands))]
         ]
         return jax.tree.map(lambda *parts: np.stack(parts), *rows)
 
@@ -105,7 +106,9 @@ class Packer:
         return self._examples.sizes[numbers] * (numbers >= 0)[..., None]
 
 
-def training_batches(examples: Examples, pairs: int, rows: int, seed: int) -> grain.MapDataset[Row]:
+def training_batches(
+    examples: Examples, pairs: int, rows: int, seed: int
+) -> Callable[[int, Share], Row]:
     """The pairs of step n depend only on the seed, the data and n, and not on `rows`.
 
     They come from one shuffled epoch after the other, and move only within 256 steps and an epoch.
@@ -127,7 +130,7 @@ def training_batches(examples: Examples, pairs: int, rows: int, seed: int) -> gr
         return np.random.default_rng([seed, number, 1]).permutation(dealt)
 
     packer = Packer(examples, rows, np.vstack([stretch(i) for i in range(_DEALT_STEPS // steps)]))
-    return grain.MapDataset.range(2**52).map(lambda n: packer(stretch(n // steps)[n % steps]))
+    return lambda n, share: packer(stretch(n // steps)[n % steps], share)
 
 
 def scoring_batches(examples: Examples, pairs: int, rows: int) -> grain.MapDataset[Row]:

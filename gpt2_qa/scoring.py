@@ -5,7 +5,7 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array
 
-from longloom.common import hardware
+from longloom.common import meshes
 from longloom.common.parameters import Blueprint, Parameters
 from longloom.gpt2_qa.examples import Examples
 from longloom.gpt2_qa.model import Gpt2
@@ -24,9 +24,10 @@ class Scorer:
         def summed(parameters: Parameters, rows: Row) -> Array:
             return rows_loss(blueprint.bind(parameters), rows)[0][None]
 
-        self._summed, self._labels = hardware.by_rows(summed, mesh), int(examples.sizes[:, 1].sum())
-        pairs = min(_ROW_TOKENS / examples.sizes[:, 0].mean(), len(examples) / mesh.size)
-        self._batches = scoring_batches(examples, int(np.ceil(pairs)) * mesh.size, mesh.size)
+        self._summed, self._labels = meshes.by_rows(summed, mesh), int(examples.sizes[:, 1].sum())
+        groups = meshes.row_groups(mesh)
+        pairs = min(_ROW_TOKENS / examples.sizes[:, 0].mean(), len(examples) / groups)
+        self._batches = scoring_batches(examples, int(np.ceil(pairs)) * groups, groups)
 
     def __call__(self, parameters: Parameters) -> dict[str, float]:
         sums = [self._summed(parameters, rows) for rows in self._batches]

@@ -8,6 +8,7 @@ from longloom.common.base.files import PathLike
 from longloom.common.base.logs import log
 from longloom.common.hardware import Hardware
 from longloom.common.loop import training_mesh
+from longloom.common.meshes import own_rows, row_groups
 from longloom.common.noise import Noise
 from longloom.common.parameters import Parameters
 from longloom.common.task import Evaluator, Phase, Summed, Task
@@ -24,6 +25,7 @@ from longloom.gpt2_qa.scoring import Scorer, rows_loss
 class PairTask(Task):
     family = FAMILY
     config: Gpt2Config
+    tied = ("words",)
     memory_advice = "Raise --accumulate, lower --batch_size, or train with --lora_rank 8."
 
     def __init__(
@@ -48,9 +50,10 @@ class PairTask(Task):
             "dev": self._dev.store.shards.fingerprint if len(stores) > 1 else "held out",
             "base model": base.fingerprint if base else "none",
         }
-        rows = training_mesh(self, hardware).size * training.accumulate
+        mesh = training_mesh(self, hardware)
+        rows = row_groups(mesh) * training.accumulate
         batches = training_batches(train, training.batch_size, rows, training.seed)
-        self.phases = [Phase(0.0, batches[0].tokens.shape[1], batches)]
+        self.phases = [Phase(0.0, batches(0, own_rows(mesh)).tokens.shape[1], batches)]
 
     def first_parameters(self) -> Parameters:
         return self._base.parameters() if self._base else {}

@@ -11,6 +11,7 @@ from longloom.common.base.files import PathLike
 from longloom.common.base.flags import Flag, Flags, command, merge_flag, run_tool
 from longloom.common.hardware import GPU_FLAG, Hardware
 from longloom.common.loop import Outcome, run_training
+from longloom.common.processes import leads
 from longloom.common.train_flags import print_dry_run, read_changes, train_flags
 from longloom.datasets.pair_files import READING_FLAGS, PairReading
 from longloom.datasets.pairs import open_pairs
@@ -113,6 +114,8 @@ def main(flags: Flags) -> None:
         print_dry_run(task, hardware)
         return
     outcome = run_training(task, flags.workdir, hardware)
+    if not leads():
+        return
     arguments = f"--workdir {shlex.quote(str(outcome.workdir))} --prompt 'Your question'"
     print(f"Held-out loss: {outcome.dev['loss']:.3f}")
     print(f"\nNext:\n  {command(FAMILY, 'generate')} {arguments}")

@@ -11,6 +11,7 @@ from flax import serialization, traverse_util
 from longloom.common.base.errors import UserError, require
 from longloom.common.base.files import PathLike
 from longloom.common.base.logs import log
+from longloom.common.base.remote import local
 from longloom.common.checkpoints import Position
 from longloom.common.optimizers import build_optimizer
 from longloom.common.parameters import Blueprint, Parameters
@@ -67,7 +68,7 @@ def import_checkpoint(
     source: PathLike, workdir: PathLike, config: HtransConfig, tokenizer: Tokenizer | None
 ) -> None:
     """Writes a run folder. It has the optimizer too, if that is the one that `config` names."""
-    path = _newest(Path(source).expanduser())
+    path = _newest(local(source))
     try:
         saved = serialization.msgpack_restore(path.read_bytes())["optimizer"]
         step = int(saved["state"]["step"])

@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh, NamedSharding
 from jaxtyping import Array
 
-from longloom.common import hardware
-from longloom.common.hardware import DATA
+from longloom.common import compiling, meshes
+from longloom.common.meshes import BY_ROWS, EVERYWHERE
 from longloom.common.noise import Noise
 from longloom.common.parameters import Blueprint, Parameters
 from longloom.datasets.lanes import Labelling, Lanes, Segments
@@ -47,25 +47,27 @@ class Scorer:
             noise = Noise.fixed(len(batch.inputs))
             return token_losses(blueprint.bind(parameters), context, batch, noise)
 
-        specs: Any = (PartitionSpec(), PartitionSpec(DATA), PartitionSpec(DATA))
-        mapped = jax.shard_map(
-            one_segment, mesh=mesh, in_specs=specs, out_specs=specs[1], check_vma=False
-        )
-        self._shardings = tuple(NamedSharding(mesh, spec) for spec in specs)
-        self._score = hardware.jit(mapped, mesh, in_shardings=self._shardings, donate_argnums=1)
+        mapped = meshes.on_each_group(one_segment, mesh, (EVERYWHERE, BY_ROWS, BY_ROWS), BY_ROWS)
+        outputs = *[meshes.readable(mesh)] * 2, NamedSharding(mesh, BY_ROWS)
+        self._score = compiling.jit(mapped, mesh, out_shardings=outputs, donate_argnums=1)
+        self._mesh = mesh
         self._blueprint = blueprint
 
     def __call__(
         self, parameters: Parameters, lanes: Lanes, most_steps: int | None = None
     ) -> Iterator[tuple[Segments, np.ndarray, np.ndarray]]:
         """Yields each batch with its losses and hits, one step late, to keep the device busy."""
-        parameters = jax.device_put(parameters, self._shardings[0])
+        parameters = meshes.place_parameters(parameters, self._blueprint, self._mesh)
         context, waiting = None, list[Any]()
         for batch in itertools.islice(lanes, most_steps):
             if context is None:
-                empty = self._blueprint.bind(parameters).empty_context(len(batch.inputs))
-                context = jax.device_put(empty, self._shardings[1])
-            *results, context = self._score(parameters, context, batch)
+                empty = self._blueprint.bind(self._blueprint.shapes).empty_context(
+                    len(batch.inputs)
+                )
+                context = meshes.place_rows(empty, self._mesh)
+            *results, context = self._score(
+                parameters, context, meshes.place_rows(batch, self._mesh)
+            )
             yield from jax.device_get(waiting)
             waiting = [(batch, *results)]
         yield from jax.device_get(waiting)

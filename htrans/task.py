@@ -4,11 +4,11 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import grain
 import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from longloom.common import processes
 from longloom.common.base.errors import require
 from longloom.common.base.logs import log
 from longloom.common.language.generation import generate
@@ -44,7 +44,7 @@ class HtransTask(LanguageTask):
         corpus = splits.train.cut(data.piece_tokens) if data.piece_tokens else splits.train
         labels = labelling(model, data.markers(data.train_split), training=True)
         self._lanes = Lanes(corpus, labels, training.batch_size, training.seed)
-        self.phases = [Phase(0.0, model.segment, grain.MapDataset.source(self._lanes))]
+        self.phases = [Phase(0.0, model.segment, self._lanes.read)]
         if (used := self._lanes.lengths.sum() / self._lanes.segments.sum() / model.segment) < 0.5:
             log.warning(f"Short documents leave {1 - used:.0%} padding. Lower --sequence_length.")
 
@@ -115,7 +115,7 @@ class HtransTask(LanguageTask):
         if is_due(data.sample_every):
             model = LanguageModel(
                 blueprint=self.blueprint,
-                parameters=jax.device_get(parameters),
+                parameters=jax.device_get(processes.gathered(parameters, everywhere=True)),
                 tokenizer=tokenizer,
                 mesh=mesh,
                 step=step,

@@ -5,16 +5,17 @@ longloom htrans train --train books/ --workdir runs/books --preset memorizing --
 
 import contextlib
 import tempfile
-from pathlib import Path
 
 from longloom.common.base import settings
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike
 from longloom.common.base.flags import Flag, Flags, merge_flag, run_tool
 from longloom.common.base.logs import log
+from longloom.common.base.remote import local
 from longloom.common.hardware import Hardware
 from longloom.common.language.tools import print_next_steps
 from longloom.common.loop import Outcome, run_training
+from longloom.common.processes import leads
 from longloom.common.run_folder import RunFolder
 from longloom.common.task import with_implied
 from longloom.common.train_flags import print_dry_run, train_flags, with_flags
@@ -45,6 +46,7 @@ def train(
     tokenizer: Tokenizer | None = None,
     init_from: PathLike | None = None,
     load_dir: PathLike | None = None,
+    encoding: str = "utf-8",
     hardware: Hardware | None = None,
     grow_vocabulary: bool = True,
 ) -> Outcome:
@@ -53,11 +55,11 @@ def train(
     hardware = hardware or Hardware()
     hardware.start()
     with contextlib.ExitStack() as cleanup:
-        if load_dir is not None and not Path(load_dir, "run.json").exists():
+        if load_dir is not None and not (local(load_dir) / "run.json").exists():
             theirs, load_dir = load_dir, cleanup.enter_context(tempfile.TemporaryDirectory())
             meliad_format.import_checkpoint(theirs, load_dir, config, tokenizer)
         source = init_from or load_dir
-        splits = open_splits(data, dev, inherit_tokenizer(source, tokenizer))
+        splits = open_splits(data, dev, inherit_tokenizer(source, tokenizer), encoding)
         task = HtransTask(config, splits, hardware.dtype, grow_vocabulary)
         return run_training(task, workdir, hardware, source, with_optimizer=load_dir is not None)
 
@@ -67,7 +69,7 @@ def resolve(flags: Flags) -> tuple[Flags, HtransConfig, bool]:
     flags = Flags(**vars(flags))
     merge_flag(flags, "steps", flags.num_steps, "--num_steps")
     source = flags.init_from or flags.load_dir
-    from_run = source and not flags.gin_file and Path(source, "run.json").exists()
+    from_run = source and not flags.gin_file and (local(source) / "run.json").exists()
     meliad = None if from_run else compat.is_meliad(flags)
     if meliad:
         log.info(f"{meliad} is Meliad's, so the run starts from Meliad's defaults and quirks.")
@@ -103,7 +105,9 @@ def main(flags: Flags) -> None:
     tokenizer = load_tokenizer(flags.tokenizer) if flags.tokenizer else None
     if flags.dry_run:
         hardware.start()
-        splits = open_splits(flags.train, flags.dev, inherit_tokenizer(flags.init_from, tokenizer))
+        splits = open_splits(
+            flags.train, flags.dev, inherit_tokenizer(flags.init_from, tokenizer), flags.encoding
+        )
         print_dry_run(HtransTask(config, splits, hardware.dtype, grow_vocabulary), hardware)
         return
     outcome = train(
@@ -114,10 +118,14 @@ def main(flags: Flags) -> None:
         tokenizer=tokenizer,
         init_from=flags.init_from,
         load_dir=flags.load_dir or None,
+        encoding=flags.encoding,
         hardware=hardware,
         grow_vocabulary=grow_vocabulary,
     )
-    print_next_steps(FAMILY, outcome, load(outcome.workdir, checkpoint="last", hardware=hardware))
+    if leads():
+        print_next_steps(
+            FAMILY, outcome, load(outcome.workdir, checkpoint="last", hardware=hardware)
+        )
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike, new_folder
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.base.logs import log
+from longloom.common.base.remote import local
 from longloom.common.checkpoints import Position
 from longloom.common.language.tools import is_export
 from longloom.common.run_folder import CHECKPOINT_FLAG, RunFolder, write_imported
@@ -44,7 +45,7 @@ def import_model(
     gin_params: Sequence[str] = (),
 ) -> None:
     """Writes a new run folder with the weights of a Trax or Hugging Face model."""
-    path = Path(source).expanduser()
+    path = local(source)
     require(path.exists(), f"--source {source} does not exist.")
     folder = path if path.is_dir() else path.parent
     if (folder / "config.json").exists():

@@ -7,7 +7,7 @@ from longloom.common.language.task import LanguageTask
 from longloom.common.noise import Noise
 from longloom.common.parameters import Parameters
 from longloom.common.task import Evaluator, Phase, Summed
-from longloom.datasets.rows import PACKINGS, Rows
+from longloom.datasets.rows import PACKINGS, Rows, batch_reader
 from longloom.datasets.splits import Splits
 from longloom.reformer.config import FAMILY, ReformerConfig
 from longloom.reformer.model import blueprint
@@ -45,4 +45,4 @@ class ReformerTask(LanguageTask):
     def _phase(self, start: float, length: int, rows_for_each: int = 1) -> Phase:
         training = self.config.training
         rows = PACKINGS[self.config.data.packing](self.splits.train, length, training.seed)
-        return Phase(start, length, rows.batch(training.batch_size * rows_for_each))
+        return Phase(start, length, batch_reader(rows, training.batch_size * rows_for_each))

@@ -10,6 +10,7 @@ from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.hardware import Hardware
 from longloom.common.language.tools import print_next_steps
 from longloom.common.loop import Outcome, run_training
+from longloom.common.processes import leads
 from longloom.common.run_folder import RunFolder
 from longloom.common.task import with_implied
 from longloom.common.train_flags import print_dry_run, train_flags, with_flags
@@ -38,13 +39,14 @@ def train(
     workdir: PathLike | None = None,
     tokenizer: Tokenizer | None = None,
     init_from: PathLike | None = None,
+    encoding: str = "utf-8",
     hardware: Hardware | None = None,
     grow_vocabulary: bool = True,
 ) -> Outcome:
     """Trains, or resumes, until the config's budget is spent."""
     hardware = hardware or Hardware()
     hardware.start()
-    splits = open_splits(data, dev, inherit_tokenizer(init_from, tokenizer))
+    splits = open_splits(data, dev, inherit_tokenizer(init_from, tokenizer), encoding)
     task = ReformerTask(config, splits, hardware.dtype, grow_vocabulary)
     return run_training(task, workdir, hardware, init_from)
 
@@ -68,7 +70,9 @@ def main(flags: Flags) -> None:
     tokenizer = load_tokenizer(flags.tokenizer) if flags.tokenizer else None
     if flags.dry_run:
         hardware.start()
-        splits = open_splits(flags.train, flags.dev, inherit_tokenizer(flags.init_from, tokenizer))
+        splits = open_splits(
+            flags.train, flags.dev, inherit_tokenizer(flags.init_from, tokenizer), flags.encoding
+        )
         print_dry_run(ReformerTask(config, splits, hardware.dtype, grow_vocabulary), hardware)
         return
     outcome = train(
@@ -78,10 +82,14 @@ def main(flags: Flags) -> None:
         workdir=flags.workdir,
         tokenizer=tokenizer,
         init_from=flags.init_from,
+        encoding=flags.encoding,
         hardware=hardware,
         grow_vocabulary=grow_vocabulary,
     )
-    print_next_steps(FAMILY, outcome, load(outcome.workdir, checkpoint="last", hardware=hardware))
+    if leads():
+        print_next_steps(
+            FAMILY, outcome, load(outcome.workdir, checkpoint="last", hardware=hardware)
+        )
 
 
 if __name__ == "__main__":

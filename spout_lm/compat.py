@@ -7,6 +7,7 @@ from typing import Any
 from longloom.common.base.errors import UserError, require, require_choice
 from longloom.common.base.flags import Flag, Flags, merge_flag
 from longloom.common.base.logs import log
+from longloom.common.base.remote import local
 from longloom.common.base.text import TextReader
 from longloom.datasets.records import VOCABULARY_FLAG
 
@@ -66,7 +67,7 @@ def translate(flags: Flags) -> tuple[Flags, dict[str, Any]]:
         flags.parameter_file = flags.parameter_file or (None if flags.init_from else _PARAMETERS)
         flags.tokenizer = flags.tokenizer or (VOCABULARY if Path(VOCABULARY).is_file() else None)
     if flags.parameter_file:
-        changes |= _read_parameters(Path(flags.parameter_file).expanduser(), flags)
+        changes |= _read_parameters(local(flags.parameter_file), flags)
     return flags, changes | ({"optimizer.clip_norm": 0.01} if flags.clip_gradients else {})
 
 

@@ -16,7 +16,6 @@ from longloom.spout_lm import hugging_face
 from longloom.spout_lm.config import FAMILY, SPOUTS, SpoutConfig
 from longloom.spout_lm.pretrained import Pretrained, Tensors, in_parts, open_pretrained
 from longloom.tokenize.load import TOKENIZER_FLAGS, load_tokenizer, tokenizer_from_flags
-from longloom.tokenize.plain_ids import PlainIds
 from longloom.tokenize.tokenizer import Tokenizer
 
 FLAGS = [
@@ -65,9 +64,6 @@ def imported_config(base: Pretrained) -> SpoutConfig:
 def write_run(
     workdir: PathLike, config: SpoutConfig, tensors: Tensors, tokenizer: Tokenizer | None
 ) -> None:
-    if tokenizer is None:
-        log.warning("The model has no tokenizer. Without --tokenizer, the run reads no text.")
-    tokenizer = tokenizer or PlainIds(config.model.vocab_size)
     write_imported(workdir, FAMILY, config, in_parts(tensors), Position(), tokenizer)
 
 

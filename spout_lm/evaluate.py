@@ -7,16 +7,17 @@ import dataclasses
 import json
 from typing import Any
 
-import jax
 import numpy as np
 
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.base.logs import log
-from longloom.common.hardware import everywhere, explain_out_of_memory
+from longloom.common.base.sources import ENCODING_FLAG
+from longloom.common.hardware import explain_out_of_memory
 from longloom.common.language.scoring import summarize
 from longloom.common.language.tools import DATA_FLAG, LOADING_FLAGS
+from longloom.common.meshes import place_parameters
 from longloom.datasets.record_layout import Layout
 from longloom.datasets.record_sources import class_numbers
 from longloom.datasets.record_store import Records
@@ -32,6 +33,7 @@ FLAGS = [
     Flag("classify", bool, "Also count how often a record's own class scores it best.", False),
     Flag("batch_size", int, "Records scored at a time."),
     SKIP_FLAG,
+    ENCODING_FLAG,
 ]
 
 
@@ -42,6 +44,7 @@ def evaluate(
     spout: str | int | None = None,
     classify: bool = False,
     batch_size: int | None = None,
+    encoding: str = "utf-8",
     skip_damaged: bool = False,
 ) -> dict[str, Any]:
     """Stored records are scored on their labels, and raw text on every token."""
@@ -49,7 +52,12 @@ def evaluate(
     config, scorer = model.config, Scorer(model.blueprint, model.mesh, batch_size)
     layout = Layout(length=config.data.length, verbatim=config.data.verbatim)
     records = open_records(
-        data, model.tokenizer.base, layout, any_length=True, skip_damaged=skip_damaged
+        data,
+        model.tokenizer.base,
+        layout,
+        any_length=True,
+        skip_damaged=skip_damaged,
+        encoding=encoding,
     )
     require(
         records.tokenizer.vocab_size == model.tokenizer.vocab_size,
@@ -66,7 +74,7 @@ def evaluate(
         not classify or (by_class and records.classes),
         "--classify needs a model whose spout tells classes apart, and data with those classes.",
     )
-    parameters = jax.device_put(model.parameters, everywhere(model.mesh))
+    parameters = place_parameters(model.parameters, model.blueprint, model.mesh)
 
     def score(choice: str | int | None) -> np.ndarray:
         log.info(f"Scoring {len(records):,} records{'' if choice is None else f' as {choice}'}.")
@@ -109,6 +117,7 @@ def main(flags: Flags) -> None:
         spout=flags.spout,
         classify=flags.classify,
         batch_size=flags.batch_size,
+        encoding=flags.encoding,
         skip_damaged=flags.skip_damaged,
     )
     print(json.dumps(figures, ensure_ascii=False))

@@ -13,6 +13,7 @@ from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike, write_atomically
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.base.logs import log
+from longloom.common.base.remote import local
 from longloom.common.run_folder import CHECKPOINT_FLAG
 from longloom.spout_lm.convert import imported_config, write_run
 from longloom.spout_lm.model import blueprint
@@ -79,7 +80,7 @@ def extend(
 
     write_run(workdir, config, tensors(), base.tokenizer(tokenizer))
     frozen = [tensorflow_name(name) for name in old if name != _SPOUT_OUTPUT]
-    write_atomically(Path(workdir, FROZEN_FILE).expanduser(), json.dumps(frozen, indent=2).encode())
+    write_atomically((local(workdir) / FROZEN_FILE), json.dumps(frozen, indent=2).encode())
 
 
 def main(flags: Flags) -> None:

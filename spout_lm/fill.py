@@ -23,7 +23,7 @@ MASK = "[MASK]"
 FLAGS = [
     *LOADING_FLAGS,
     Flag("prompt", str, "The text with masks. Default: one text a line on standard input."),
-    PROMPT_FLAGS[1],
+    *PROMPT_FLAGS[1:3],
     Flag("mask", str, "What stands for one hidden token.", MASK),
     Flag("pos_vector", int, "The token whose vector is printed. The start token is 0.", -1),
     SPOUT_FLAG,

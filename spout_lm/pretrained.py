@@ -12,6 +12,7 @@ from longloom.common import tensorflow_weights, torch_weights
 from longloom.common.base import settings
 from longloom.common.base.errors import UserError, require
 from longloom.common.base.files import PathLike, read_json
+from longloom.common.base.remote import local
 from longloom.common.parameters import Parameters
 from longloom.common.run_folder import RunFolder
 from longloom.spout_lm import compat, weight_names
@@ -72,7 +73,7 @@ class Pretrained:
 
 
 def open_pretrained(source: PathLike, checkpoint: str | int = "best") -> Pretrained:
-    folder = Path(source).expanduser()
+    folder = local(source)
     require(folder.is_dir(), f"The model folder {source} does not exist.")
     if (folder / "run.json").exists():
         return _from_run(RunFolder(folder), checkpoint)

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from longloom.common import hardware
+from longloom.common import meshes
 from longloom.common.base.errors import require, suggestion
 from longloom.common.noise import Noise
 from longloom.common.parameters import Blueprint, Parameters
@@ -69,7 +69,7 @@ class Scorer:
             )
             return nats.reshape(labels.shape).sum(axis=1)
 
-        self._summed = hardware.by_rows(summed, mesh)
+        self._summed = meshes.by_rows(summed, mesh)
         self._devices, self._batch_size = mesh.size, batch_size
 
     def __call__(

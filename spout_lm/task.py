@@ -20,18 +20,19 @@ from longloom.common.task import Evaluator, Phase, Summed, Task
 from longloom.datasets.record_layout import NO_LABEL
 from longloom.datasets.record_sources import class_numbers
 from longloom.datasets.record_store import Records
-from longloom.datasets.rows import epochs
+from longloom.datasets.rows import batch_reader, epochs
 from longloom.spout_lm import loss, spout
 from longloom.spout_lm.config import AUTO, FAMILY, SpoutConfig
 from longloom.spout_lm.model import blueprint
 from longloom.spout_lm.pretrained import Pretrained
-from longloom.spout_lm.scoring import Row, Scorer, as_row, own_steering, stack
+from longloom.spout_lm.scoring import Row, Scorer, as_row, own_steering
 from longloom.spout_lm.weight_names import tensorflow_name
 
 
 class SpoutTask(Task):
     family = FAMILY
     config: SpoutConfig
+    tied = ("words",)
     memory_advice = "Raise --accumulate, or lower --batch_size or --sequence_length."
 
     def __init__(
@@ -67,8 +68,9 @@ class SpoutTask(Task):
             return as_row(record, train.tokenizer, steering(record.i))
 
         rows = epochs(len(train), config.training.seed).map(row)
-        batches = rows.batch(config.training.batch_size, batch_fn=lambda rows: stack(list(rows)))
-        self.phases = [Phase(0.0, config.data.length, batches)]
+        self.phases = [
+            Phase(0.0, config.data.length, batch_reader(rows, config.training.batch_size))
+        ]
 
     def first_parameters(self) -> Parameters:
         """A spout that the base model lacks is drawn, and one that is not wanted is left out."""

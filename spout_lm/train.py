@@ -3,16 +3,17 @@
 longloom spout_lm train --train authors/ --tokenizer ja-swe36k.txt --workdir runs/authors
 """
 
-from pathlib import Path
 from typing import Any
 
 from longloom.common.base import settings
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike
 from longloom.common.base.flags import Flag, Flags, run_tool
+from longloom.common.base.remote import local
 from longloom.common.hardware import GPU_FLAG, Hardware
 from longloom.common.language.tools import print_next_steps
 from longloom.common.loop import Outcome, run_training
+from longloom.common.processes import leads
 from longloom.common.run_folder import default_workdir
 from longloom.common.train_flags import print_dry_run, read_changes, train_flags
 from longloom.datasets.records import SKIP_FLAG, open_records
@@ -57,6 +58,7 @@ def train(
     tokenizer: Tokenizer | None = None,
     init_from: PathLike | None = None,
     skip_damaged: bool = False,
+    encoding: str = "utf-8",
     hardware: Hardware | None = None,
 ) -> Outcome:
     """Trains, or resumes. `init_from` brings its sizes, rules and classes."""
@@ -64,7 +66,8 @@ def train(
     if init_from is not None:
         base = open_pretrained(init_from)
         config = settings.override(config, _inherited(base, config.model.spout))
-    task = _task(config, data, dev, tokenizer, base, skip_damaged, hardware)
+    options = {"skip_damaged": skip_damaged, "encoding": encoding}
+    task = _task(config, data, dev, tokenizer, base, options, hardware)
     return run_training(task, workdir or default_workdir(task, init_from), hardware)
 
 
@@ -82,23 +85,24 @@ def _task(
     dev: PathLike | None,
     tokenizer: Tokenizer | None,
     base: Pretrained | None,
-    skip_damaged: bool,
+    options: dict[str, Any],
     hardware: Hardware,
 ) -> SpoutTask:
     hardware.start()
     if base:
         tokenizer = base.tokenizer(tokenizer) or PlainIds(config.model.vocab_size)
-    options = {"any_length": config.any_length, "skip_damaged": skip_damaged}
     records = open_records(
-        default_text() if data is None else data, tokenizer, config.data, **options
+        default_text() if data is None else data,
+        tokenizer,
+        config.data,
+        any_length=config.any_length,
+        **options,
     )
     if base and records.tokenizer.has_text:
         base.tokenizer(records.tokenizer.base)
     held_out = None
     if dev is not None:
-        held_out = open_records(
-            dev, records.tokenizer.base, records.layout, skip_damaged=skip_damaged
-        )
+        held_out = open_records(dev, records.tokenizer.base, records.layout, **options)
     return SpoutTask(config, records, held_out, base, hardware.dtype)
 
 
@@ -106,7 +110,7 @@ def resolve(flags: Flags) -> tuple[Flags, SpoutConfig, Pretrained | None]:
     flags, changes = compat.translate(flags)
     changes = read_changes(flags, _SETTING_FLAGS, changes)
     if flags.ignore_parameters:
-        changes["frozen"] = compat.read_frozen(Path(flags.ignore_parameters).expanduser())
+        changes["frozen"] = compat.read_frozen(local(flags.ignore_parameters))
     if flags.init_from is None:
         # The original's vocabulary is the tokenizer's, and it has no spout unless asked.
         usual = {"model.spout": "none", "model.vocab_size": ModelConfig.vocab_size}
@@ -125,12 +129,16 @@ def resolve(flags: Flags) -> tuple[Flags, SpoutConfig, Pretrained | None]:
 def main(flags: Flags) -> None:
     flags, config, base = resolve(flags)
     hardware, tokenizer = Hardware.from_flags(flags, float16=True), tokenizer_from_flags(flags)
-    task = _task(config, flags.train, flags.dev, tokenizer, base, flags.skip_damaged, hardware)
+    options = {"skip_damaged": flags.skip_damaged, "encoding": flags.encoding}
+    task = _task(config, flags.train, flags.dev, tokenizer, base, options, hardware)
     if flags.dry_run:
         print_dry_run(task, hardware)
         return
     outcome = run_training(task, flags.workdir or default_workdir(task, flags.init_from), hardware)
-    print_next_steps(FAMILY, outcome, load(outcome.workdir, checkpoint="last", hardware=hardware))
+    if leads():
+        print_next_steps(
+            FAMILY, outcome, load(outcome.workdir, checkpoint="last", hardware=hardware)
+        )
 
 
 if __name__ == "__main__":

@@ -11,12 +11,13 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh
+from jax.sharding import Mesh, NamedSharding
 
-from longloom.common import hardware, torch_weights
+from longloom.common import meshes, torch_weights
 from longloom.common.base import hub
 from longloom.common.base.errors import require
 from longloom.common.base.files import fingerprint, new_folder, read_json
+from longloom.common.base.remote import local
 from longloom.tagger.bert import Bert
 from longloom.tagger.packing import Packer
 from longloom.tagger.pieces import TOKENIZER, Pieces
@@ -32,7 +33,7 @@ _ROW_PIECES, _ROWS = 128, 8
 
 
 def find_encoder(name: str) -> Path:
-    folder = hub.download(name, *_HUB_FILES) if hub.is_hub_name(name) else Path(name).expanduser()
+    folder = hub.download(name, *_HUB_FILES) if hub.is_hub_name(name) else local(name)
     for file in (_CONFIG, TOKENIZER):
         require((folder / file).is_file(), f"--encoder {name} is no folder with a {file}.")
     return folder
@@ -56,8 +57,8 @@ class Encoder:
         bert = Bert(
             heads=config["num_attention_heads"], epsilon=config.get("layer_norm_eps", 1e-12)
         )
-        self._embed = hardware.by_rows(bert.embed, mesh)
-        self._layer = hardware.by_rows(lambda weights, rows: bert.layer(weights, *rows), mesh)
+        self._embed = meshes.by_rows(bert.embed, mesh)
+        self._layer = meshes.by_rows(lambda weights, rows: bert.layer(weights, *rows), mesh)
         self._weights = functools.cache(self._read_weights)
         self.fingerprint = fingerprint(torch_weights.find_weights(folder))
 
@@ -116,4 +117,4 @@ class Encoder:
             for name, read in self._group(group).items()
             if group != "embeddings" or name.startswith("LayerNorm")
         }
-        return jax.device_put(weights, hardware.everywhere(self._mesh))
+        return meshes.place(weights, NamedSharding(self._mesh, meshes.EVERYWHERE))

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike
 from longloom.common.base.flags import Flag, Flags
 from longloom.common.base.sources import ENCODING_FLAG
-from longloom.common.hardware import HARDWARE_FLAGS, Hardware, everywhere, explain_out_of_memory
+from longloom.common.hardware import HARDWARE_FLAGS, Hardware, explain_out_of_memory
+from longloom.common.meshes import place_parameters
 from longloom.common.run_folder import CHECKPOINT_FLAG, WORKDIR_FLAG, RunFolder
 from longloom.tagger.config import FAMILY, TaggerConfig
 from longloom.tagger.encoder import ENCODER_SIZE, Encoder
@@ -50,7 +50,7 @@ class TrainedTagger:
         model = blueprint(self.config.model, vocabularies, size, hardware.dtype)
         parameters, mesh = run.checkpoints.parameters(self.step), hardware.build_mesh(model.size)
         model.check(parameters, f"Step {self.step} of {run.path}")
-        self._parameters = jax.device_put(parameters, everywhere(mesh))
+        self._parameters = place_parameters(parameters, model, mesh)
         self._predictor = Predictor(model, self._tags, mesh, rows)
 
     def predict(self, sentences: Sequence[Sequence[str]]) -> Tagged:

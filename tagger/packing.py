@@ -6,9 +6,10 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import grain
 import numpy as np
 from jaxtyping import Int
+
+from longloom.common.base.shares import Share
 
 Rows = list[list[int]]
 """The numbers of the sentences in each row."""
@@ -80,8 +81,8 @@ class Packer:
 
     def shuffled(
         self, narrowest: int, rows: int, packed: bool, seed: int
-    ) -> tuple[grain.MapDataset[Layout], int]:
-        """Returns endless batches, and how many of them make an epoch.
+    ) -> tuple[Callable[[int, Share], Layout], int]:
+        """Returns a reader of each step's batch, and how many steps make an epoch.
 
         Each epoch, sentences of one length change places, and so do rows of one width.
         """
@@ -100,5 +101,8 @@ class Packer:
             ]
             return [batches[i] for i in draws.permutation(count)]
 
-        steps = grain.MapDataset.range(2**52)
-        return steps.map(lambda n: self.lay_out(*epoch(n // count)[n % count])), count
+        def read(step: int, share: Share) -> Layout:
+            chosen, width = epoch(step // count)[step % count]
+            return self.lay_out(chosen[share.of(rows)], width)
+
+        return read, count

@@ -9,7 +9,7 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
-from longloom.common import hardware
+from longloom.common import meshes
 from longloom.common.noise import Noise
 from longloom.common.parameters import Blueprint, Parameters
 from longloom.tagger.model import Tagger
@@ -56,7 +56,7 @@ class Predictor:
                 nats = -picked(scores, batch.labels).sum(axis=-1)
             return Predicted(chosen, jnp.exp(picked(scores, chosen)), nats)
 
-        self._predict, self._columns = hardware.by_rows(predict, mesh), len(tags.classes)
+        self._predict, self._columns = meshes.by_rows(predict, mesh), len(tags.classes)
         self._rows, self._devices = rows, mesh.size
 
     def __call__(self, parameters: Parameters, words: Words) -> Predicted:

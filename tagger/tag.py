@@ -3,16 +3,14 @@
 echo 'They buy books .' | longloom tagger tag --workdir runs/tagger
 """
 
-import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from longloom.common.base.errors import require_choice
 from longloom.common.base.files import PathLike
 from longloom.common.base.flags import Flag, Flags, run_tool, write_result
 from longloom.common.base.sources import find_sources, suffix_of
-from longloom.common.base.text import Source, name_of
+from longloom.common.base.text import Source, name_of, standard_input
 from longloom.tagger import conllu, plain_text
 from longloom.tagger.conllu import Sentence
 from longloom.tagger.load import LOADING_FLAGS, TrainedTagger, load_from_flags
@@ -35,7 +33,7 @@ def tag(
 ) -> Iterator[str]:
     """Yields CoNLL-U in parts of whole sentences. Without `source` it reads standard input."""
     require_choice("--format", format or "text", ("conllu", "text"))
-    piped: list[Any] = [sys.stdin.buffer] if source in (None, "-") else []
+    piped = [standard_input()] if source in (None, "-") else []
     text = "\n\n"
     for file in piped or find_sources(source or "", (".conllu", ".txt")):
         # The file before may lack its last blank line, which would join two sentences.

@@ -15,6 +15,7 @@ from longloom.common.base import settings
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike
 from longloom.common.base.logs import log
+from longloom.common.base.remote import local
 from longloom.common.hardware import Hardware
 from longloom.common.noise import Noise
 from longloom.common.parameters import Parameters
@@ -61,7 +62,7 @@ class TaggingTask(Task):
             self._vocabularies = Vocabularies.of(train, config, source)
         else:
             log.info(f"The words and tags are those of {init_from}. Other tags are not learned.")
-            self._vocabularies = Vocabularies.read(Path(init_from).expanduser(), config)
+            self._vocabularies = Vocabularies.read(local(init_from), config)
         self.fingerprints = {"train": _fingerprint(train), "dev": _fingerprint(self._dev)}
         self._encoder = None
         if config.model.encoder:
@@ -78,7 +79,8 @@ class TaggingTask(Task):
         if data.step_factor:
             steps = round(data.step_factor * math.sqrt(epoch))
             config = settings.override(config, {"training.steps": steps})
-        self.config, self.phases = config, [Phase(0.0, data.row_words, layouts.map(words.batch))]
+        self.config = config
+        self.phases = [Phase(0.0, data.row_words, lambda *step: words.batch(layouts(*step)))]
 
     def first_parameters(self) -> Parameters:
         return {SHARES: self._vocabularies.tags.shares()}
@@ -102,10 +104,12 @@ class TaggingTask(Task):
 
         def evaluate(parameters: Parameters, _: int) -> dict[str, Any]:
             predicted = predictor(parameters, words)
-            found = scores(self._dev, tags.names(predicted.tags), lexicon.counts)
+            found = scores(self._dev, names := tags.names(predicted.tags), lexicon.counts)
             figures = {name: found[name] for name in METRICS.values() if found[name] is not None}
             require(figures, "--dev has none of the columns that --train has.")
-            return {"loss": float(predicted.nats.mean()), "words": len(words), **figures}
+            first = zip(self._dev[0].forms(), *names.values(), strict=False)
+            sample = "\n".join(map("\t".join, first))
+            return {"loss": float(predicted.nats.mean()), **figures, "sample": sample}
 
         return evaluate
 

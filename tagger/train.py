@@ -8,10 +8,10 @@ import shlex
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike
 from longloom.common.base.flags import Flag, Flags, command, run_tool
-from longloom.common.base.sources import ENCODING_FLAG
 from longloom.common.hardware import Hardware
 from longloom.common.loop import Outcome, run_training
-from longloom.common.metrics import read_metrics
+from longloom.common.metrics import METRICS_FILE, read_rows
+from longloom.common.processes import leads
 from longloom.common.run_folder import RunFolder
 from longloom.common.train_flags import print_dry_run, read_changes, train_flags
 from longloom.tagger import compat
@@ -23,7 +23,7 @@ from longloom.tagger.task import TaggingTask, read_treebank
 _SETTING_FLAGS = {
     "model.encoder": Flag("encoder", str, "A BERT or XLM-R to add, frozen: a Hub name or a folder.")
 }
-FLAGS = [*train_flags(PRESETS), *_SETTING_FLAGS.values(), ENCODING_FLAG, *compat.FLAGS]
+FLAGS = [*train_flags(PRESETS), *_SETTING_FLAGS.values(), *compat.FLAGS]
 
 
 def train(
@@ -59,7 +59,7 @@ def _task(
 
 def _print_best(outcome: Outcome) -> None:
     step = RunFolder(outcome.workdir).checkpoints.find("best")
-    rows = [row for row in read_metrics(outcome.workdir) if row["split"] == "dev"]
+    rows = [row for row in read_rows(outcome.workdir / METRICS_FILE) if row["split"] == "dev"]
     best = next((row for row in rows if row["step"] == step), outcome.dev)
     shown = (f"{name} {best[name]:.2f}" for name in METRICS.values() if name in best)
     print(f"Held out at step {step}, the best: {', '.join(shown)}")
@@ -75,8 +75,10 @@ def main(flags: Flags) -> None:
     task = _task(config, flags.train, flags.dev, flags.init_from, flags.encoding, hardware)
     if flags.dry_run:
         print_dry_run(task, hardware)
-    else:
-        _print_best(run_training(task, flags.workdir, hardware, flags.init_from))
+        return
+    outcome = run_training(task, flags.workdir, hardware, flags.init_from)
+    if leads():
+        _print_best(outcome)
 
 
 if __name__ == "__main__":

@@ -21,3 +21,31 @@ py_test(
     ],
     deps = [":support"],
 )
+
+[
+    py_test(
+        name = model + "_example_test",
+        timeout = "long",
+        srcs = ["examples_test.py"],
+        args = [
+            "-k",
+            model,
+        ],
+        tags = [
+            "manual",
+            "slow",
+        ],
+        deps = [
+            ":support",
+            "//" + model,
+            "//examples",
+        ],
+    )
+    for model in [
+        "gpt2_qa",
+        "htrans",
+        "reformer",
+        "spout_lm",
+        "tagger",
+    ]
+]

@@ -1,4 +1,4 @@
-"""`pip install .` gives the `longloom` command, with which the example scripts run."""
+"""A wheel gives the `longloom` command, which trains every model outside the checkout."""
 
 import json
 import os
@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.texts import prose, write_documents
+from tests.support.treebanks import write_treebank
 
 CHECKOUT = Path("WORKSPACE").resolve().parent
 
@@ -33,9 +34,12 @@ def shell(tmp_path_factory):
     run("pip", "uninstall", "--yes", "setuptools")  # Python 3.11 brings one that is too old.
     (packages,) = folder.glob("venv/lib/*/site-packages")
     (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
-    run("pip", "install", "--no-deps", "--no-index", "--no-build-isolation", "./source")
+    run("pip", "wheel", "--no-deps", "--no-index", "--no-build-isolation", "./source")
+    run("pip", "install", "--no-deps", "--no-index", *folder.glob("longloom-*.whl"))
     shutil.rmtree(folder / "source")
     write_documents(folder / "text", [prose(2000)])
+    (folder / "pairs").write_text("question,answer\nwarp?,along\nweft?,across\n")
+    write_treebank(folder / "treebank")
     return run
 
 
@@ -51,27 +55,8 @@ def test_the_config_files_are_installed(shell):
     assert json.loads(report)["parameters"] == 295_816
 
 
-def test_the_books_example(shell):
-    out = shell(CHECKOUT / "examples" / "books.sh", "text", "text", "books", "--preset=tiny")
-    assert '"bits_per_byte"' in out
-    assert "---\nShe said" in out
-
-
-def test_the_memory_example(shell):
-    flags = ["--steps=2", "--batch_size=2", "--gin_param=model.layers=2"]
-    out = shell(CHECKOUT / "examples" / "memory.sh", "text", "text", "memory", *flags)
-    assert out.count('"bits_per_byte"') == 3
-
-
-def test_the_answers_example(shell):
-    shell("sh", "-c", "printf 'question,answer\\nwarp?,along\\nweft?,across\\n' >faq.csv")
-    script = CHECKOUT / "examples" / "answers.sh"
-    out = shell(script, "faq.csv", "faq.csv", "faq", "--preset=tiny", "--steps=60")
-    assert '"exact_match": 100' in out
-    assert "model.safetensors" in shell("ls", "faq/model")
-
-
-def test_the_authors_example(shell):
-    shell("sh", "-c", "mkdir authors && cp -r text authors/one && cp -r text authors/two")
-    out = shell(CHECKOUT / "examples" / "authors.sh", "authors", "two", "steered", "--preset=tiny")
-    assert len(json.loads(out.splitlines()[-1])["output_tokens"]) == len("The end")
+@pytest.mark.parametrize("family", ["reformer", "htrans", "gpt2_qa", "spout_lm", "tagger"])
+def test_every_model_trains(shell, family):
+    data = {"gpt2_qa": "pairs", "tagger": "treebank"}.get(family, "text")
+    out = shell("longloom", family, "train", "--preset=tiny", "--steps=2", "--train", data)
+    assert f"Next:\n  longloom {family} " in out

@@ -8,6 +8,7 @@ from longloom.common.base.errors import UserError, require, require_choice
 from longloom.common.base.files import PathLike
 from longloom.common.base.flags import Flag, Flags
 from longloom.common.base.logs import log
+from longloom.common.base.remote import local
 from longloom.common.base.text import TextReader
 from longloom.tokenize import byte_level, hugging_face, japanese, plain_ids, sentence_piece
 from longloom.tokenize.japanese_text import Emoji
@@ -69,8 +70,8 @@ def inherit_tokenizer(run: PathLike | None, asked: Tokenizer | None) -> Tokenize
     """Returns the tokenizer for training that starts from the weights of `run`, if it does."""
     if run is None:
         return asked
-    require(Path(run).expanduser().is_dir(), f"--init_from {run} is not a run folder.")
-    trained = load_tokenizer(Path(run))
+    require(local(run).is_dir(), f"--init_from {run} is not a run folder.")
+    trained = load_tokenizer(local(run))
     require(
         asked is None or asked.fingerprint == trained.fingerprint,
         f"--init_from {run} has the tokenizer {trained.fingerprint}. Leave --tokenizer out.",
@@ -81,12 +82,12 @@ def inherit_tokenizer(run: PathLike | None, asked: Tokenizer | None) -> Tokenize
 def _load(name: PathLike, options: _Options) -> Tokenizer:
     if isinstance(name, str) and name in byte_level.ORDERS:
         return byte_level.ByteTokenizer(name)
-    path = Path(name).expanduser()
+    path = local(name)
     if path.is_file():
         return _from_file(path, options)
     if hub.is_hub_name(name):
         path = hub.download(str(name), *hugging_face.FILE_CHOICES[:2])
-    for folder in (path / "tokenizer", path):
+    for folder in (path / "tokenizer", path, *sorted(path.glob("shard-*-of-*/tokenizer"))):
         if (folder / DESCRIPTION_FILE).is_file():
             return _stored(folder, options)
     if definition := hugging_face.read_definition(path):
@@ -115,7 +116,7 @@ def _from_file(path: Path, options: _Options) -> Tokenizer:
         if text.startswith("{"):
             return hugging_face.LibraryTokenizer(text, path, options.read_tags)
         return sentence_piece.SentencePieceTokenizer(path.read_bytes(), path)
-    table = Path(options.emoji or path.with_name(japanese.EMOJI_FILE)).expanduser()
+    table = local(options.emoji or path.with_name(japanese.EMOJI_FILE))
     found = options.emoji or table.exists()
     if not found and path.name != VOCABULARY_FILE:
         log.info(f"{path} has no {table.name} beside it, so emoji are read like other text.")

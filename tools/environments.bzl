@@ -1,6 +1,8 @@
 """Repositories that hold a program. Each has a file, `path`, that says where it is."""
 
 _PYTHONS = ["python3", "python3.11", "python3.12", "python3.13"]
+_JAX_EXTRAS = {"cuda": "cuda13", "tpu": "tpu"}
+_JAX_VERSION = "import importlib.metadata as m; print(m.version('jax'))"
 
 def _run(ctx, arguments):
     result = ctx.execute(arguments, timeout = 3600)
@@ -22,7 +24,10 @@ def _find_python(ctx):
 
 def _python_environment(ctx):
     python, requirements = _find_python(ctx), ctx.path(ctx.attr.requirements)
-    digest = hash(ctx.read(requirements))
+    accelerator = ctx.getenv("LONGLOOM_ACCELERATOR", "") if ctx.attr.locked else ""
+    if accelerator and accelerator not in _JAX_EXTRAS:
+        fail("LONGLOOM_ACCELERATOR must be cuda or tpu, not %s." % accelerator)
+    digest = hash(ctx.read(requirements) + accelerator)
     ctx.report_progress("Installing Python packages, which takes a minute or two")
     if ctx.attr.locked:
         uv = ctx.which("uv")
@@ -32,6 +37,9 @@ def _python_environment(ctx):
             uv = ctx.path("uv/bin/uv")
         _run(ctx, [uv, "venv", "--python", python, "venv"])
         _run(ctx, [uv, "pip", "sync", "--compile-bytecode", "--python", "venv/bin/python", requirements])
+        if accelerator:
+            wanted = "jax[%s]==%s" % (_JAX_EXTRAS[accelerator], _run(ctx, ["venv/bin/python", "-c", _JAX_VERSION]))
+            _run(ctx, [uv, "pip", "install", "--python", "venv/bin/python", wanted])
     else:
         # pip, unlike uv, follows the machine's pip settings, which often choose PyTorch's build.
         _run(ctx, [python, "-m", "venv", "venv"])

@@ -7,13 +7,13 @@ import csv
 import json
 import random
 import sys
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+from torch_device import DEVICE, now
 
 
 def fine_tune(model: Any, tokenizer: Any, workload: dict[str, Any]) -> Iterator[None]:
@@ -30,7 +30,7 @@ def fine_tune(model: Any, tokenizer: Any, workload: dict[str, Any]) -> Iterator[
         for row, (question, answer) in enumerate(batch):
             ids[row, : len(question + answer)] = torch.tensor(question + answer)
             labels[row, len(question) : len(question + answer)] = torch.tensor(answer)
-        model(input_ids=ids, labels=labels, use_cache=False).loss.backward()
+        model(input_ids=ids.to(DEVICE), labels=labels.to(DEVICE), use_cache=False).loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         optimizer.zero_grad()
@@ -38,7 +38,10 @@ def fine_tune(model: Any, tokenizer: Any, workload: dict[str, Any]) -> Iterator[
 
 
 def decode(model: Any, tokenizer: Any, workload: dict[str, Any]) -> Iterator[None]:
-    inputs, count = tokenizer(workload["prompt"], return_tensors="pt"), workload["tokens"]
+    inputs, count = (
+        tokenizer(workload["prompt"], return_tensors="pt").to(DEVICE),
+        workload["tokens"],
+    )
     while True:
         with torch.inference_mode():
             model.eval().generate(**inputs, min_new_tokens=count, max_new_tokens=count)
@@ -49,13 +52,13 @@ def main() -> None:
     workload, seconds = json.loads(sys.argv[1]), []
     model = transformers.GPT2LMHeadModel.from_pretrained(
         workload["model"], attn_implementation="sdpa", attn_pdrop=0, embd_pdrop=0, resid_pdrop=0
-    )
+    ).to(DEVICE)
     tokenizer = transformers.AutoTokenizer.from_pretrained(workload["model"])
     steps = (fine_tune if "data" in workload else decode)(model, tokenizer, workload)
     for _ in range(int(sys.argv[2])):
-        start = time.perf_counter()
+        start = now()
         next(steps)
-        seconds.append(time.perf_counter() - start)
+        seconds.append(now() - start)
     print(json.dumps(seconds))
 
 

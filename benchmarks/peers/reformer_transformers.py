@@ -5,10 +5,10 @@ Arguments: the workload as JSON and the number of steps. Prints each step's seco
 
 import json
 import sys
-import time
 
 import torch
 import transformers
+from torch_device import DEVICE, now
 
 
 def main() -> None:
@@ -34,16 +34,16 @@ def main() -> None:
         lsh_attention_probs_dropout_prob=0.0,
         chunk_size_feed_forward=int(sys.argv[3]) if len(sys.argv) > 3 else 0,
     )
-    model = transformers.ReformerModelWithLMHead(config).train()
+    model = transformers.ReformerModelWithLMHead(config).to(DEVICE).train()
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-3, fused=True)
     seconds = []
     for _ in range(steps):
-        tokens = torch.randint(2, workload["vocab_size"], (1, workload["length"]))
-        start = time.perf_counter()
+        tokens = torch.randint(2, workload["vocab_size"], (1, workload["length"]), device=DEVICE)
+        start = now()
         model(input_ids=tokens, labels=tokens).loss.backward()
         optimizer.step()
         optimizer.zero_grad()
-        seconds.append(time.perf_counter() - start)
+        seconds.append(now() - start)
     print(json.dumps(seconds))
 
 

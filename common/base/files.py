@@ -7,13 +7,15 @@ import importlib.resources
 import json
 import os
 import shutil
-import tempfile
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from longloom.common.base import remote
+from longloom.common.base.cache import cache_folder
 from longloom.common.base.errors import UserError, require
+from longloom.common.base.text import TextReader
 
 PathLike = str | os.PathLike[str]
 _SAMPLED_BYTES = 1 << 20
@@ -22,7 +24,7 @@ _SAMPLED_BYTES = 1 << 20
 def find_files(source: PathLike) -> list[Path]:
     """Returns the files that a file name, a folder or a glob stands for, in a fixed order."""
     require(os.fspath(source), "An input path is empty.")
-    path = Path(source).expanduser()
+    path = remote.local(source)
     if path.is_dir():
         names = glob.glob("**", root_dir=path, recursive=True)  # noqa: PTH207 (skips hidden files)
         files = [path / name for name in names if not (path / name).is_dir()]
@@ -41,30 +43,13 @@ def packaged(package: str, name: str) -> Path:
     return Path(str(importlib.resources.files(package) / name))
 
 
-def cache_folder(name: str) -> Path:
-    """Returns a folder for what can be made again. Sandboxes get one among the temporary files."""
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser())
-    folder = Path(os.environ.get("LONGLOOM_CACHE") or home / "longloom") / name
-    with contextlib.suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-    if os.access(folder, os.W_OK):
-        return folder.absolute()
-    fallback = Path(tempfile.gettempdir(), f"longloom-{os.getuid()}")
-    fallback.mkdir(mode=0o700, exist_ok=True)
-    require(
-        fallback.lstat().st_uid == os.getuid(),
-        f"Cannot write to {folder}. Set LONGLOOM_CACHE to a folder of your own.",
-    )
-    (fallback / name).mkdir(exist_ok=True)
-    return fallback / name
-
-
 def write_atomically(path: Path, data: bytes) -> None:
     staged = _staged(path)
     try:
         staged.write_bytes(data)
         _sync(staged)
         staged.replace(path)
+        remote.publish(path)
     finally:
         staged.unlink(missing_ok=True)
 
@@ -72,7 +57,7 @@ def write_atomically(path: Path, data: bytes) -> None:
 @contextlib.contextmanager
 def new_folder(path: PathLike) -> Iterator[Path]:
     """Yields a folder to fill, which then takes the place of `path`: absent, or an empty folder."""
-    target = Path(path).expanduser().resolve()
+    target = remote.local(path).resolve()
     require(
         not target.exists() or (target.is_dir() and not any(target.iterdir())),
         f"{path} already exists and is not an empty folder. Remove it, or name another.",
@@ -84,6 +69,8 @@ def new_folder(path: PathLike) -> Iterator[Path]:
         for file in staged.rglob("*"):
             _sync(file)
         staged.rename(target)
+        _sync(target.parent)
+        remote.publish(target)
     finally:
         shutil.rmtree(staged, ignore_errors=True)
 
@@ -103,7 +90,9 @@ def cached_folder(kind: str, identity: object, write: Callable[[Path], object]) 
 
 def read_json(path: Path) -> dict[str, Any]:
     try:
-        record = json.loads(path.read_bytes())
+        record = json.loads(TextReader().text(path))
+    except UserError:
+        raise
     except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is not valid JSON: {error}.") from None
     require(isinstance(record, dict), f"{path} must hold a JSON object.")

@@ -34,6 +34,8 @@ class Flag:
     help: str
     default: Any = None
     required: bool = False
+    positional: bool = False
+    """Whether a list also collects the arguments that belong to no flag."""
 
 
 def parse_flags(flags: Sequence[Flag], arguments: Sequence[str]) -> Flags:
@@ -47,6 +49,8 @@ def parse_flags(flags: Sequence[Flag], arguments: Sequence[str]) -> Flags:
         raise UserError(f"--{error.flagname} is not a flag. {hint or 'See --help.'}") from None
     except absl_flags.Error as error:
         raise UserError(f"{error}.") from None
+    for flag in (flag for flag in flags if flag.positional):
+        values[flag.name].value, rest = [*(values[flag.name].value or []), *rest], []
     if rest:
         raise UserError(
             f"{rest[0]!r} belongs to no flag. Quote a glob, or a value that has spaces in it."

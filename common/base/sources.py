@@ -9,6 +9,7 @@ from longloom.common.base.errors import require, require_choice
 from longloom.common.base.files import PathLike, find_files
 from longloom.common.base.flags import Flag, Flags
 from longloom.common.base.logs import log
+from longloom.common.base.remote import local
 from longloom.common.base.text import TextReader, json_records, to_bytes
 
 TEXT_SUFFIXES = (".txt", ".jsonl")
@@ -49,9 +50,9 @@ def suffix_of(path: Path) -> str:
 def find_sources(source: PathLike, suffixes: Sequence[str] = TEXT_SUFFIXES) -> list[Path]:
     """A folder gives its files with these suffixes. A file or a glob is taken at its word."""
     files = find_files(source)
-    if not Path(source).expanduser().is_dir():
+    if not local(source).is_dir():
         return files
-    chosen = [file for file in files if suffix_of(file) in suffixes]
+    chosen = [file for file in files if suffix_of(file) in suffixes and not _is_stray(file)]
     require(
         chosen,
         f"The folder {source} holds no {' or '.join(suffixes)} file. "
@@ -60,6 +61,11 @@ def find_sources(source: PathLike, suffixes: Sequence[str] = TEXT_SUFFIXES) -> l
     if others := sorted(set(files) - set(chosen)):
         log.info(f"Left out {len(others)} other file(s) in {source}, such as {others[0].name}.")
     return chosen
+
+
+def _is_stray(file: Path) -> bool:
+    """Office's lock files."""
+    return file.name.startswith("~$")
 
 
 def read_parts(files: Sequence[Path], reading: Reading) -> Iterator[Part]:

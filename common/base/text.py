@@ -6,6 +6,7 @@ import gzip
 import io
 import json
 import select
+import sys
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -57,6 +58,9 @@ class TextReader:
             yield from (line.removesuffix(b"\n") for line in lines)
 
     def text(self, path: Path) -> str:
+        return self.whole(path).decode(errors="surrogateescape")
+
+    def whole(self, path: Path) -> bytearray:
         whole = bytearray()
         for block in self._cleaned(path):
             whole += block
@@ -65,7 +69,7 @@ class TextReader:
                 f"{path} has more than {LARGEST_WHOLE_FILE >> 20} MiB, the limit for a file that "
                 "is read whole. Split it into several.",
             )
-        return whole.decode()
+        return whole
 
     def verbatim(self, source: Source) -> Iterator[str]:
         """Yields the text in blocks, with its own line ends and byte-order mark."""
@@ -105,6 +109,10 @@ class TextReader:
         yield ends.decode("", final=True).encode()
         if ends.newlines not in (None, "\n"):
             self.converted.add(source)
+
+
+def standard_input() -> Any:
+    return sys.stdin.buffer
 
 
 def name_of(source: Source) -> str:

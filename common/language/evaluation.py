@@ -8,6 +8,7 @@ from longloom.common.base.logs import log
 from longloom.common.hardware import explain_out_of_memory
 from longloom.common.language import scoring
 from longloom.common.language.network import LanguageModel
+from longloom.common.meshes import place_parameters
 from longloom.common.parameters import Blueprint
 from longloom.common.task import Evaluator
 from longloom.datasets.corpus import Corpus
@@ -20,6 +21,7 @@ def evaluate(
     *,
     window: int | None = None,
     batch_size: int | None = None,
+    encoding: str = "utf-8",
 ) -> dict[str, float]:
     """Returns `tokens`, `bytes`, `loss`, `perplexity` and `bits_per_byte` of all of `data`."""
     if model.trained_length is None:
@@ -31,16 +33,15 @@ def evaluate(
         f"{model.trained_length} (the position table has {model.position_limit}).",
     )
     require(batch_size is None or batch_size >= 1, f"--batch_size {batch_size} must be at least 1.")
-    corpus = Corpus.whole(open_dataset(data, model.tokenizer))
-    counts = corpus.dataset.manifest
+    corpus = Corpus.whole(open_dataset(data, model.tokenizer, encoding))
+    counts = corpus.dataset.counts
     log.info(f"Scoring {counts['tokens']:,} tokens at step {model.step}, in windows of {window:,}.")
     if model.caveat:
         log.warning(model.caveat)
     scorer = scoring.Scorer(model.blueprint, model.mesh, batch_size)
     with explain_out_of_memory("Lower --batch_size or --sequence_length."):
-        nats, tokens, _ = scorer(
-            model.parameters, corpus, scoring.plan_windows(corpus, window), window
-        )
+        parameters = place_parameters(model.parameters, model.blueprint, model.mesh)
+        nats, tokens, _ = scorer(parameters, corpus, scoring.plan_windows(corpus, window), window)
     return scoring.summarize(nats, tokens, counts["bytes"])
 
 

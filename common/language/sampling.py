@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from longloom.common import hardware
+from longloom.common import compiling
 from longloom.common.base.errors import require
 from longloom.common.language.beams import BeamSearch
 from longloom.common.language.network import LanguageModel
@@ -80,9 +80,9 @@ class Sampler:
         self._model, self._sampling = model, sampling
         self._parameters: Parameters = {}
         self._start = jax.jit(self._empty_cache, static_argnums=(1, 2))
-        self._prefill = hardware.jit(self._read_at_once, model.mesh, donate_argnums=2)
-        self._advance = hardware.jit(self._burst, model.mesh, donate_argnums=1)
-        self._branch = hardware.jit(self._likeliest, model.mesh)
+        self._prefill = compiling.jit(self._read_at_once, model.mesh, donate_argnums=2)
+        self._advance = compiling.jit(self._burst, model.mesh, donate_argnums=1)
+        self._branch = compiling.jit(self._likeliest, model.mesh)
 
     def stream(self, requests: Sequence[Request]) -> Iterator[list[list[int]]]:
         """Yields each row's new ids, a few at a time, until all have ended or are full."""
@@ -114,7 +114,7 @@ class Sampler:
 
     def _placed(self, rows: int) -> Parameters:
         """The first batch decides the layout, since no later one is larger."""
-        device = self._model.mesh.devices.flat[0]
+        device = self._model.mesh.local_devices[0]
 
         def laid_out(name: str, value: Any) -> Any:
             large = name.endswith(".kernel") and value.size >= _LARGE_KERNEL

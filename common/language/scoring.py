@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jax.sharding import Mesh
 
-from longloom.common import hardware
+from longloom.common import meshes
 from longloom.common.parameters import Blueprint, Parameters
 from longloom.datasets.corpus import Corpus, count_within
 
@@ -57,7 +57,7 @@ class Scorer:
             tokens, real, scored = rows
             return blueprint.bind(parameters).score(tokens, real).sum(axis=1, where=scored)
 
-        self._summed = hardware.by_rows(summed, mesh)
+        self._summed = meshes.by_rows(summed, mesh)
         self._devices, self._batch_size = mesh.size, batch_size
 
     def __call__(

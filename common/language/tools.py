@@ -4,17 +4,19 @@ import json
 import shlex
 import sys
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 from longloom.common.base.errors import require
 from longloom.common.base.flags import Flag, Flags, command, write_result
-from longloom.common.base.text import TextReader
+from longloom.common.base.remote import local
+from longloom.common.base.sources import ENCODING_FLAG
+from longloom.common.base.text import TextReader, standard_input
 from longloom.common.hardware import HARDWARE_FLAGS
 from longloom.common.language import generation
 from longloom.common.language.evaluation import evaluate
 from longloom.common.language.network import DEFAULT_TOKENS, LanguageModel
 from longloom.common.language.sampling import Sampling
 from longloom.common.loop import Outcome
+from longloom.common.metrics import add_sample
 from longloom.common.run_folder import CHECKPOINT_FLAG, WORKDIR_FLAG
 
 DATA_FLAG = Flag("data", str, "A file, folder or quoted glob, raw or prepared.", required=True)
@@ -27,12 +29,14 @@ LOADING_FLAGS = [
 EVALUATE_FLAGS = [
     DATA_FLAG,
     *LOADING_FLAGS,
+    ENCODING_FLAG,
     Flag("sequence_length", int, "The window. Default: the longest trained length."),
     Flag("batch_size", int, "Windows scored at a time."),
 ]
 PROMPT_FLAGS = [
     Flag("prompt", str, "The text to continue. Default: one prompt a line on standard input."),
     Flag("prompt_file", str, "A file whose whole text is the prompt."),
+    ENCODING_FLAG,
     Flag("samples", int, "Continuations for each prompt.", 1),
     Flag("jsonl", bool, "Print `prompt` and its continuation `text` as a JSON line.", False),
 ]
@@ -63,15 +67,21 @@ def read_prompts(flags: Flags) -> tuple[Iterable[str], int]:
     """Also returns the batch size, which at a terminal waits for no second prompt."""
     if flags.prompt_file is not None:
         require(flags.prompt is None, "Give --prompt or --prompt_file, not both.")
-        return [TextReader().text(Path(flags.prompt_file).expanduser())], flags.batch_size
+        return [TextReader(flags.encoding).text(local(flags.prompt_file))], flags.batch_size
     if flags.prompt is not None:
         return [flags.prompt], flags.batch_size
     at_once = min(flags.batch_size, flags.samples) if sys.stdin.isatty() else flags.batch_size
-    return _typed_prompts(), at_once
+    return _typed_prompts(flags.encoding), at_once
 
 
 def print_evaluation(model: LanguageModel, flags: Flags) -> None:
-    figures = evaluate(model, flags.data, window=flags.sequence_length, batch_size=flags.batch_size)
+    figures = evaluate(
+        model,
+        flags.data,
+        window=flags.sequence_length,
+        batch_size=flags.batch_size,
+        encoding=flags.encoding,
+    )
     print(json.dumps(figures))
 
 
@@ -108,14 +118,15 @@ def print_next_steps(family: str, outcome: Outcome, model: LanguageModel) -> Non
     longest = min(DEFAULT_TOKENS, model.trained_length or model.position_limit)
     length = min(longest, model.frame(model.tokenizer.encode(prompt), None)[1])
     (sample,) = generation.generate(model, [prompt], max_tokens=length, sampling=sampling)
+    add_sample(outcome.workdir, outcome.step, "sample", sample)
     # A young model writes control characters, which would upset a terminal.
     shown = "".join(c if c.isprintable() or c in "\n\t" else "\ufffd" for c in sample)
     arguments = f"--workdir {shlex.quote(str(outcome.workdir))} --prompt 'The '"
     write_result(f"\nSample:\n{shown}\n\nNext:\n  {command(family, 'generate')} {arguments}\n")
 
 
-def _typed_prompts() -> Iterator[str]:
+def _typed_prompts(encoding: str) -> Iterator[str]:
     line = None
-    for line in sys.stdin.buffer:
-        yield line.rstrip(b"\r\n").decode("utf-8-sig", errors="surrogateescape")
+    for line in TextReader(encoding).lines(standard_input()):
+        yield line.decode(errors="surrogateescape")
     require(line is not None, "Standard input is empty. Give --prompt, or a prompt on each line.")

@@ -14,7 +14,7 @@ TOOLS = {
     "gpt2_qa": ("train", "evaluate", "generate", "convert"),
     "spout_lm": ("train", "evaluate", "generate", "convert", "fill", "extend"),
     "tagger": ("train", "evaluate", "tag"),
-    "common": ("devices",),
+    "common": ("devices", "report"),
 }
 _USAGE = "\n".join(
     [

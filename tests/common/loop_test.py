@@ -2,9 +2,9 @@
 
 import json
 import os
+import shutil
 import signal
 
-import grain
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -37,20 +37,19 @@ class Regression(Task):
         lambda rngs: nnx.Sequential(linear(("embed", 3), ("mlp", 3), dtype="float32", rngs=rngs))
     )
 
-    def __init__(self, changes=None, dev_losses=(), poisoned=None):
+    def __init__(self, changes=None, dev_losses=(), poisoned=()):
         self.config = settings.override(RunConfig(), SETTINGS | with_implied(changes or {}))
         self.fingerprints = {"train": "made up"}
         self._dev_losses, self._poisoned = iter(dev_losses), poisoned
-        steps = grain.MapDataset.range(10**9)
         self.phases = [
-            Phase(start, length, steps.map(lambda step, length=length: self._batch(step, length)))
+            Phase(start, length, lambda step, _, length=length: self._batch(step, length))
             for start, length in [(0.0, 5), (0.5, 7)]
         ]
 
     def _batch(self, step, length):
         draws = np.random.default_rng(step)
         x = np.float32(draws.normal(size=(4, length, 3)))
-        return x * (np.nan if step == self._poisoned else 1), draws.random((4, length)) < 0.7
+        return x * (np.nan if step in self._poisoned else 1), draws.random((4, length)) < 0.7
 
     def initial_carried(self):
         return jnp.zeros((4, 1, 3))
@@ -154,7 +153,7 @@ def test_steps_are_a_total_and_can_be_raised(tmp_path):
 def test_minutes_drive_the_schedule_and_count_across_runs(tmp_path, monkeypatch):
     ticks = iter(range(10**6))
     clock = type("Clock", (), {"monotonic": staticmethod(lambda: next(ticks))})
-    monkeypatch.setattr("longloom.common.loop.time", clock)
+    monkeypatch.setattr("longloom.common.pulse.time", clock)
     train(tmp_path, {"training.minutes": 0.5})
     rates = logged(tmp_path, "learning_rate")
     assert 29 <= logged(tmp_path, "seconds")[-1] <= 31
@@ -163,10 +162,34 @@ def test_minutes_drive_the_schedule_and_count_across_runs(tmp_path, monkeypatch)
     assert 44 <= logged(tmp_path, "seconds")[-1] <= 46
 
 
-def test_a_non_finite_loss_stops_before_it_is_saved(tmp_path):
-    with pytest.raises(UserError, match="not finite at step 5"):
-        train(tmp_path, {"training.save_every": 1}, poisoned=4)
+def test_a_non_finite_step_changes_nothing_and_is_counted(tmp_path):
+    assert np.isfinite(train(tmp_path, {"training.save_every": 1}, poisoned=[4, 11])).all()
+    assert logged(tmp_path, "skipped_steps") == [0] * 4 + [1] * 7 + [2]
+    assert [i for i, loss in enumerate(logged(tmp_path, "loss")) if loss is None] == [4, 11]
+    before, after = (RunFolder(tmp_path).checkpoints.parameters(step) for step in (11, 12))
+    np.testing.assert_equal(before, after)
+
+
+def test_a_run_of_non_finite_steps_stops_and_saves_nothing(tmp_path):
+    with pytest.raises(UserError, match="not finite for 10 steps in a row, up to step 14"):
+        train(tmp_path, {"training.save_every": 1, "training.steps": 40}, poisoned=range(4, 99))
     assert RunFolder(tmp_path).checkpoints.find("last") == 4
+
+
+def test_training_stops_when_dev_stops_improving(tmp_path):
+    changes = {"training.eval_every": 1, "training.patience": 3}
+    for _ in range(2):
+        train(tmp_path, changes, dev_losses=[3.0, 4.0, 1.0, 2.0])
+        assert logged(tmp_path, "step") == [1, 2, 3, 4, 5, 6]
+    assert RunFolder(tmp_path).checkpoints.find("best") == 3
+
+
+def test_flops_are_logged_and_a_profile_is_saved(tmp_path, monkeypatch):
+    monkeypatch.setattr("longloom.common.flops._PEAKS", {"cpu": 1e-6})
+    train(tmp_path, {"training.profile": True}, "data=2")
+    expected = 6 * 9 * np.array(logged(tmp_path, "tokens_per_second")) / 2e6
+    np.testing.assert_allclose(logged(tmp_path, "model_flops_utilization"), expected, rtol=0.05)
+    assert any(tmp_path.glob("profile/**/*.xplane.pb"))
 
 
 def test_init_from_takes_the_weights_only(whole, tmp_path):
@@ -185,12 +208,28 @@ def test_a_run_is_protected_from_other_runs(whole, tmp_path):
         train(tmp_path)
 
 
-def test_a_damaged_checkpoint_is_not_loaded(tmp_path):
-    train(tmp_path)
-    for path in (tmp_path / "checkpoints" / "12" / "parameters").rglob("d/*"):
-        path.write_bytes(path.read_bytes()[:-9])
+def test_a_changed_bit_in_any_file_is_noticed(whole, tmp_path):
+    run = shutil.copytree(whole[0], tmp_path / "run")
+    files = [path for path in (run / "checkpoints" / "12").rglob("*") if path.is_file()]
+    for path in files:
+        sound = path.read_bytes()
+        damaged = bytearray(sound or b"0")
+        damaged[len(sound) // 2] ^= 1
+        path.write_bytes(damaged)
+        assert RunFolder(run).checkpoints.find("last") < 12, path
+        with pytest.raises(UserError, match="damaged"):
+            RunFolder(run).checkpoints.parameters(12)
+        path.write_bytes(sound)
+    assert len(files) > 4
+
+
+def test_a_run_without_a_sound_checkpoint_is_left_alone(whole, tmp_path):
+    run = shutil.copytree(whole[0], tmp_path / "run")
+    for path in run.glob("checkpoints/*/position.json"):
+        path.unlink()
     with pytest.raises(UserError, match="damaged"):
-        train(tmp_path, {"training.steps": 13})
+        train(run, {"training.steps": 13})
+    assert RunFolder(run).checkpoints.steps() == RunFolder(whole[0]).checkpoints.steps()
 
 
 def test_hardware_mistakes_name_the_cause(tool, tmp_path):

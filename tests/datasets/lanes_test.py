@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from longloom.common.base.shares import Share
 from longloom.datasets.corpus import Corpus
 from longloom.datasets.lanes import Labelling, Lanes
 
@@ -38,7 +39,7 @@ def labels_read(batches):
 def test_lanes_rebuild_every_document_once_in_each_pass(lengths, rows):
     corpus = corpus_of(lengths)
     lanes = Lanes(corpus, Labelling(segment=8), rows, seed=3)
-    read = labels_read(map(lanes.__getitem__, range(8 * len(lengths) + 4)))
+    read = labels_read(map(lanes.read, range(8 * len(lengths) + 4)))
     for epoch in (0, 1):
         for i, (start, stop) in enumerate(zip(corpus.starts, corpus.stops, strict=True)):
             assert read[epoch, i] == list(range(start + 1, stop + 1))
@@ -59,7 +60,8 @@ def test_any_step_and_any_rows_can_be_read_alone():
     np.testing.assert_equal(lanes()[50], in_order[50])
     np.testing.assert_equal(reader[7], in_order[7])
     shards = [
-        labels_read(lanes().read(step, rows) for step in range(20)) for rows in ([0, 1], [2, 3])
+        labels_read(lanes().read(step, rows) for step in range(20))
+        for rows in (Share(0, 1, 2), Share(1, 2, 2))
     ]
     assert not shards[0].keys() & shards[1].keys()
     assert shards[0] | shards[1] == labels_read(in_order[:20])
@@ -69,7 +71,7 @@ def test_any_step_and_any_rows_can_be_read_alone():
 def test_meliads_labelling_leaves_out_each_segments_first_token():
     labelling = Labelling(segment=4, start_token=False, end_token=False, score_first=False)
     lanes = Lanes(corpus_of([11]), labelling, 1, seed=None)
-    assert lanes[0].inputs.tolist() == [[1, 2, 3, 4]]
+    assert lanes.read(0).inputs.tolist() == [[1, 2, 3, 4]]
     assert labels_read(lanes) == {(0, 0): [2, 3, 4, 6, 7, 8, 10]}
 
 

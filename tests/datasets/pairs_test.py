@@ -89,7 +89,7 @@ def test_tagged_files(tmp_path):
         (tmp_path / f"{name}.txt").write_text(text)
     pairs = open_pairs(tmp_path)
     assert pairs.texts() == [["q", "a\n"], ["r", "b"]]
-    notices = pairs.shards.manifest["notices"].values()
+    notices = pairs.notices.values()
     assert [(n["count"], n["first"][-5:]) for n in notices] == [(1, f"{i}.txt") for i in (1, 2, 3)]
 
 
@@ -98,7 +98,7 @@ def test_the_most_typical_sentence_is_the_summary(tmp_path):
     (tmp_path / "b.txt").write_text("One sentence.")
     pairs = open_pairs(tmp_path, reading=PairReading(pseudo_summary=True))
     assert pairs.texts() == [["aaxy.bbzw,q.", "ab."]]
-    assert len(pairs.shards.manifest["notices"]) == 2
+    assert len(pairs.notices) == 2
 
 
 def test_the_originals_pickles(tmp_path):
@@ -108,7 +108,7 @@ def test_the_originals_pickles(tmp_path):
     (tmp_path / "p_1.pkl").write_bytes(pickle.dumps([]))
     pairs = open_pairs(tmp_path / "*.pkl", load_tokenizer())
     assert (pairs.texts(), pairs.lengths.tolist()) == ([["a", "b"]], [[1, 1]])
-    assert len(pairs.shards.manifest["notices"]) == 2
+    assert len(pairs.notices) == 2
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from longloom.common.base.errors import UserError
+from longloom.common.base.shares import WHOLE
 from longloom.gpt2_qa.examples import hold_out
 from longloom.gpt2_qa.packing import pack, scoring_batches, training_batches
 from longloom.gpt2_qa.presets import preset
@@ -47,7 +48,7 @@ def test_truncation_keeps_the_heads_and_is_reported(tmp_path, caplog, direction,
     assert labels.tolist() == [b + 2 for b in target]
     assert examples[1].labels[-1] == 1
     assert "1 of 2 sources" in caplog.text and "1 of 2 targets" in caplog.text
-    assert training_batches(examples, 2, 1, seed=0)[0].tokens.shape == (1, 30)
+    assert training_batches(examples, 2, 1, seed=0)(0, WHOLE).tokens.shape == (1, 30)
 
 
 def test_the_answer_limit_must_leave_room():
@@ -57,7 +58,7 @@ def test_the_answer_limit_must_leave_room():
 
 def test_batches_have_next_to_no_padding_and_cover_each_epoch(tmp_path):
     batches = training_batches(examples_of(tmp_path, varied(400)), 8, 1, seed=0)
-    epochs = [[batches[step] for step in range(first, first + 50)] for first in (0, 50)]
+    epochs = [[batches(step, WHOLE) for step in range(first, first + 50)] for first in (0, 50)]
     for epoch in epochs:
         assert sorted(n for rows in epoch for n in numbers_in(rows)) == list(range(400))
         assert np.mean([(rows.tokens == 0).mean() for rows in epoch]) < 0.06
@@ -70,8 +71,8 @@ def test_batches_have_next_to_no_padding_and_cover_each_epoch(tmp_path):
 def test_a_steps_pairs_do_not_depend_on_its_rows(tmp_path, count, pairs):
     examples = examples_of(tmp_path, [*varied(count - 1), (f"{count - 1:04}" + "q" * 800, "a")])
     whole, split = (training_batches(examples, pairs, rows, 0) for rows in (1, min(pairs, 4)))
-    drawn = [numbers_in(whole[step]) for step in range(40)]
-    assert drawn == [numbers_in(split[step]) for step in range(40)]
+    drawn = [numbers_in(whole(step, WHOLE)) for step in range(40)]
+    assert drawn == [numbers_in(split(step, WHOLE)) for step in range(40)]
     counts = collections.Counter(n for numbers in drawn for n in numbers).values()
     assert max(counts) - min(counts) <= 2
     assert sorted(n for rows in scoring_batches(examples, 4, 2) for n in numbers_in(rows)) == [

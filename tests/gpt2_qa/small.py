@@ -1,12 +1,9 @@
 """Small models and pairs for tests, and GPT-2 written out in NumPy."""
 
 import json
-import os
-import subprocess
 from pathlib import Path
 
 import numpy as np
-import pytest
 
 from longloom.common.parameters import parameters_of
 from longloom.datasets.pairs import open_pairs
@@ -15,6 +12,7 @@ from longloom.gpt2_qa.examples import Example, Examples
 from longloom.gpt2_qa.model import blueprint
 from longloom.gpt2_qa.packing import pack
 from longloom.gpt2_qa.presets import preset
+from tests.support.peers import run_peer
 from tests.support.weights import with_random_weights
 
 SMALL = ModelConfig(vocab_size=258, context=64, width=16, heads=2, layers=2)
@@ -63,7 +61,6 @@ def plain_logits(network, ids):
 
 def ask_transformers(folder, **request):
     """Returns what transformers_reference.py computes in the peers' environment."""
-    python = os.environ.get("LONGLOOM_PEER_PYTHON") or pytest.skip("Bazel provides the peers")
     script, output = Path(__file__).with_name("transformers_reference.py"), folder / "theirs.npz"
-    subprocess.run([python, "-P", script, json.dumps(request, default=str), output], check=True)
+    run_peer(script, json.dumps(request, default=str), output)
     return np.load(output)

@@ -8,7 +8,7 @@ import re
 import jax
 import numpy as np
 
-from longloom.common import hardware
+from longloom.common import compiling, hardware
 from longloom.common.noise import Noise
 from longloom.reformer.config import ModelConfig
 from longloom.reformer.model import blueprint
@@ -22,7 +22,7 @@ def compiled(length, **changes):
         network = model.bind(parameters)
         return network.token_losses(ids, ids > 0, network.draw(Noise.fixed(1))).sum()
 
-    jitted = hardware.jit(jax.grad(loss), hardware.Hardware(mesh="data=1").build_mesh(0))
+    jitted = compiling.jit(jax.grad(loss), hardware.Hardware(mesh="data=1").build_mesh(0))
     return jitted.lower(model.shapes, np.ones((1, length), np.int32)).compile()
 
 

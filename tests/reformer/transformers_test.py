@@ -1,8 +1,6 @@
 """Imported Hugging Face models against Transformers itself, over 12 chunks."""
 
 import json
-import os
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +8,7 @@ import pytest
 
 from longloom.reformer.load import load
 from tests.reformer.small import with_rotations
+from tests.support.peers import run_peer
 
 FIELDS = {
     "vocab_size": 260,
@@ -35,10 +34,8 @@ FIELDS = {
     ],
 )
 def test_buckets_and_logits_agree(tool, tmp_path, storage, fields):
-    python = os.environ.get("LONGLOOM_PEER_PYTHON") or pytest.skip("Bazel provides the peers")
     script = Path(__file__).with_name("transformers_reference.py")
-    command = [python, "-P", script, tmp_path, storage, json.dumps(FIELDS | fields)]
-    subprocess.run(command, check=True, env=os.environ | {"HF_HUB_OFFLINE": "1"})
+    run_peer(script, tmp_path, storage, json.dumps(FIELDS | fields))
     theirs = np.load(tmp_path / "reference.npz")
 
     assert tool("reformer.convert", "--source", tmp_path, "--workdir", tmp_path / "run").status == 0

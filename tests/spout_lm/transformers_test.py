@@ -1,7 +1,5 @@
 """Imports and exports against Transformers 4.57.6 itself."""
 
-import os
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +9,12 @@ from longloom.spout_lm import pretrained
 from longloom.spout_lm.convert import export_model, import_model
 from longloom.spout_lm.load import load
 from tests.spout_lm.small import logits_of, write_run
+from tests.support.peers import run_peer
 
 
 def check_agreement(action, folder, run, cases, then=lambda: None):
-    python = os.environ.get("LONGLOOM_PEER_PYTHON") or pytest.skip("Bazel provides the peers")
     script, output = Path(__file__).with_name("transformers_reference.py"), run.with_suffix(".npz")
-    subprocess.run([python, "-P", script, action, folder, output], check=True)
+    run_peer(script, action, folder, output)
     then()
     theirs, model = np.load(output), load(run)
     arguments = {"plain": (0, None), "prefix": (5, None), "spout": (0, theirs["vector"])}

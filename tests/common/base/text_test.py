@@ -47,3 +47,47 @@ def test_a_cut_gzip_file_is_an_error(tmp_path):
     (path := tmp_path / "a.gz").write_bytes(gzip.compress(CLEAN.encode())[:-12])
     with pytest.raises(UserError, match="damaged gzip"):
         TextReader().text(path)
+
+
+@pytest.mark.parametrize(
+    ("content", "encoding"),
+    [
+        ("title\n吾輩は猫である。", "shift_jis"),
+        ("①の問題です", "cp932"),
+        ("吾輩は猫である。", "euc_jp"),
+        ("“naïve” café, don\u2019t", "windows-1252"),
+        ("plain words", "utf-16-le"),
+    ],
+)
+def test_the_likely_encoding_is_suggested(tmp_path, content, encoding):
+    (path := tmp_path / "a.txt").write_bytes(content.encode(encoding))
+    with pytest.raises(UserError, match=f"--encoding {encoding},"):
+        TextReader().text(path)
+    assert TextReader(encoding).text(path) == content
+
+
+def test_real_shift_jis_is_recognised(data):
+    for path in (files := list(data.glob("ja/_original_sjis/**/*.txt"))):
+        with pytest.raises(UserError, match=r"--encoding (shift_jis|cp932),"):
+            TextReader().text(path)
+    assert files
+
+
+def test_utf8_is_not_garbled_by_a_wrong_encoding(tmp_path):
+    (path := tmp_path / "a.txt").write_text(CLEAN)
+    assert TextReader("windows-1252").text(path) == CLEAN
+
+
+def test_the_limits_refuse_by_name(tmp_path, monkeypatch):
+    for limit in ("LONGEST_LINE", "LARGEST_WHOLE_FILE", "_FREELY_EXPANDED"):
+        monkeypatch.setattr(text, limit, 1 << 20)
+    (path := tmp_path / "a.txt").write_bytes(b"[" * (3 << 20))
+    with pytest.raises(UserError, match="a line of more than 1 MiB"):
+        list(TextReader().lines(path))
+    with pytest.raises(UserError, match="more than 1 MiB, the limit"):
+        TextReader().text(path)
+    with pytest.raises(UserError, match="line 1: not valid JSON"):
+        list(text.json_records([path.read_bytes()], path, "text", str))
+    path.write_bytes(gzip.compress(b"\n" * (3 << 20)))
+    with pytest.raises(UserError, match="expands to more than 200 times"):
+        list(TextReader().blocks(path))

@@ -1,0 +1,85 @@
+"""Times tagging of the EWT test file, ten times over, against UDPipe 1.
+
+    LONGLOOM_TEST_DATA=DIR ./bazel run //benchmarks:tagger
+
+The first run trains both taggers, which takes about a quarter of an hour, and keeps them.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from longloom.benchmarks.side_by_side import Comparison, compare, peer, test_data, timed
+from longloom.common.base.files import cached_folder
+from longloom.common.base.flags import Flag, Flags, run_tool
+from longloom.common.base.settings import flatten
+from longloom.tagger.conllu import read_sentences
+from longloom.tagger.load import load
+from longloom.tagger.presets import preset
+from longloom.tagger.tag import tag
+
+FLAGS = [
+    Flag("rounds", int, "Processes for each contestant, in turn.", 2),
+    Flag("workdir", str, "A tagger that is already trained on EWT."),
+    Flag("alone", str, "Only time --workdir on this file, and print each pass's seconds."),
+]
+_TIMES, _PASSES = 10, 2
+_SCRIPT = Path(__file__).parent / "peers" / "tagger_udpipe.py"
+
+
+def treebank(split: str) -> Path:
+    return test_data() / "ud" / "en_ewt" / f"en_ewt-ud-{split}.conllu"
+
+
+def time_alone(workdir: str, source: str) -> list[float]:
+    tagger, seconds = load(workdir), []
+    for _ in range(_PASSES + 1):
+        start = time.perf_counter()
+        with Path(f"{source}.longloom").open("w") as output:
+            output.writelines(tag(tagger, source))
+        seconds.append(time.perf_counter() - start)
+    return seconds
+
+
+def trained(workdir: str | None = None) -> tuple[Path, Path]:
+    """Returns our run folder and UDPipe's model."""
+
+    def ours(folder: Path) -> None:
+        data = f"--train={treebank('train')}", f"--dev={treebank('dev')}", f"--workdir={folder}"
+        command = [sys.executable, "-P", "-m", "longloom.tagger.train", *data]
+        subprocess.run(command, stdout=sys.stderr, check=True)
+
+    def theirs(folder: Path) -> None:
+        python = os.environ["LONGLOOM_PEER_PYTHON"]
+        subprocess.run([python, _SCRIPT, "train", folder / "model", treebank("train")], check=True)
+
+    run = Path(workdir) if workdir else cached_folder("benchmarks", flatten(preset()), ours)
+    return run, cached_folder("benchmarks", _SCRIPT.read_text(), theirs) / "model"
+
+
+def measure(rounds: int, models: tuple[Path, Path]) -> Comparison:
+    words = _TIMES * sum(len(sentence.words) for sentence in read_sentences(treebank("test")))
+    with tempfile.TemporaryDirectory() as folder:
+        (source := Path(folder, "test.conllu")).write_bytes(treebank("test").read_bytes() * _TIMES)
+        ours = [sys.executable, "-P", "-m", "longloom.benchmarks.tagger", f"--alone={source}"]
+        theirs = [os.environ["LONGLOOM_PEER_PYTHON"], _SCRIPT, "tag", models[1], source]
+        contestants = [
+            timed("Longloom", [*ours, f"--workdir={models[0]}"], _PASSES),
+            peer("UDPipe 1", [*map(str, theirs), str(_PASSES)], _PASSES),
+        ]
+        return compare(contestants, words, rounds, unit="words")
+
+
+def main(flags: Flags) -> None:
+    if flags.alone:
+        print(json.dumps(time_alone(flags.workdir, flags.alone)))
+    else:
+        print(measure(flags.rounds, trained(flags.workdir)))
+
+
+if __name__ == "__main__":
+    run_tool(__doc__, FLAGS, main)

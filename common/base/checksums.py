@@ -1,0 +1,36 @@
+"""Seals a folder with the checksum of each of its files, so that any later damage shows."""
+
+import json
+import zlib
+from pathlib import Path
+
+SEAL = "checksums.json"
+_BLOCK_BYTES = 1 << 22
+
+
+def seal(folder: Path) -> None:
+    files = (path for path in sorted(folder.rglob("*")) if path.is_file() and path.name != SEAL)
+    sums = {str(path.relative_to(folder)): _checksum(path) for path in files}
+    (folder / SEAL).write_text(json.dumps(sums, indent=0))
+
+
+def find_damage(folder: Path, prefix: str = "") -> str | None:
+    """Checks the files whose names start with `prefix`, and describes the first fault."""
+    try:
+        sums = dict(json.loads((folder / SEAL).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        sums = {}
+    for name, expected in sums.items():
+        if name.startswith(prefix) and not (folder / name).is_file():
+            return f"{name} is missing"
+        if name.startswith(prefix) and _checksum(folder / name) != expected:
+            return f"{name} has a wrong checksum"
+    return None if sums else f"{SEAL} is missing or unreadable"
+
+
+def _checksum(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while block := file.read(_BLOCK_BYTES):
+            checksum = zlib.crc32(block, checksum)
+    return checksum

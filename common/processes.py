@@ -1,0 +1,95 @@
+"""Several processes in one run. They take every decision together, and the first one writes."""
+
+import contextlib
+import functools
+import logging
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from longloom.common.base.errors import UserError, require
+from longloom.common.base.flags import Flag
+from longloom.common.base.logs import log
+
+AUTO = "auto"
+PROCESS_FLAGS = [
+    Flag("coordinator", str, f"HOST:PORT of process 0, or `{AUTO}` under Slurm, MPI or a TPU pod."),
+    Flag("num_processes", int, "How many processes train together."),
+    Flag("process_id", int, "Which of them this is, from 0."),
+]
+_MESSAGE_BYTES = 2048
+
+
+def check(coordinator: str | None, count: int | None, number: int | None) -> None:
+    if coordinator == AUTO or (coordinator is None and count in (None, 1) and not number):
+        return
+    if coordinator is None or count is None or number is None:
+        raise UserError(
+            f"Give --coordinator, --num_processes and --process_id, or --coordinator {AUTO}."
+        )
+    require(re.fullmatch(r".+:\d{1,5}", coordinator), f"--coordinator {coordinator} needs a :PORT.")
+    require(0 <= number < count, f"--process_id {number} must be below --num_processes {count}.")
+
+
+@functools.cache
+def join(coordinator: str, count: int | None, number: int | None) -> None:
+    """JAX looks for a cluster only when it is asked to."""
+    jax.config.update("jax_enable_preemption_service", False)  # It would take SIGTERM from us.
+    options: dict[str, Any] = {}
+    if coordinator != AUTO:
+        log.info(f"Waiting for {count} processes to meet at {coordinator}.")
+        options = {"coordinator_address": coordinator, "cluster_detection_method": "deactivate"}
+        if coordinator.startswith(("127.", "localhost:", "[::1]")):
+            options["coordinator_bind_address"] = coordinator
+    try:
+        jax.distributed.initialize(num_processes=count, process_id=number, **options)
+    except (RuntimeError, ValueError) as error:
+        raise UserError(f"--coordinator {coordinator}: cannot join the others: {error}") from None
+
+
+def leads() -> bool:
+    return jax.process_index() == 0
+
+
+def quieten_followers() -> None:
+    if not leads():
+        log.setLevel(logging.ERROR)
+
+
+@contextlib.contextmanager
+def together() -> Iterator[None]:
+    """Waits for all processes at the end. A mistake that one meets stops them all."""
+    if jax.process_count() == 1:
+        yield
+        return
+    message = b""
+    try:
+        yield
+    except (UserError, OSError) as error:
+        message = str(error).encode()[:_MESSAGE_BYTES]
+    own = np.frombuffer(message.ljust(_MESSAGE_BYTES, b"\0"), np.uint8)
+    for theirs in multihost_utils.process_allgather(own):
+        require(not theirs.any(), theirs.tobytes().rstrip(b"\0").decode(errors="replace"))
+
+
+def of_each(text: str) -> list[str]:
+    """Returns a short text from every process."""
+    own = np.frombuffer(text.encode()[:_MESSAGE_BYTES].ljust(_MESSAGE_BYTES), np.uint8)
+    everyone = multihost_utils.process_allgather(own) if jax.process_count() > 1 else [own]
+    return [theirs.tobytes().decode().rstrip() for theirs in everyone]
+
+
+def gathered(tree: Any, everywhere: bool = False) -> Any:
+    """Fetches the arrays that span hosts, one at a time. Followers keep them only on request."""
+
+    def fetch(x: Any) -> Any:
+        if not isinstance(x, jax.Array) or x.is_fully_addressable or x.is_fully_replicated:
+            return x
+        whole = multihost_utils.process_allgather(x, tiled=True)
+        return whole if everywhere or leads() else None
+
+    return jax.tree.map(fetch, tree)

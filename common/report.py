@@ -1,0 +1,165 @@
+"""Writes one self-contained HTML page that compares runs: curves, differing settings and samples.
+
+longloom common report runs/books runs/books-wide --output report.html
+"""
+
+import html
+import io
+import json
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from longloom.common.base.errors import require
+from longloom.common.base.files import PathLike, write_atomically
+from longloom.common.base.flags import Flag, Flags, run_tool, write_result
+from longloom.common.base.remote import local
+from longloom.common.metrics import METRICS_FILE, SAMPLES_FILE, read_rows
+from longloom.common.run_folder import RunFolder
+
+FLAGS = [
+    Flag("runs", list, "Run folders. The flag's name may be left out.", [], positional=True),
+    Flag("output", str, "The page to write. Default: standard output."),
+]
+_CHARTS = [
+    ("Training loss", "train", "loss"),
+    ("Held-out loss", "dev", "loss"),
+    ("Tokens per second", "train", "tokens_per_second"),
+    ("Learning rate", "train", "learning_rate"),
+]
+_MOST_POINTS = 400
+_COLOURS = matplotlib.colormaps["tab10"]
+_HEAD = """<!DOCTYPE html>
+<html lang="en"><meta charset="utf-8"><meta name="generator" content="Longloom">
+<meta name="viewport" content="width=device-width"><title>Longloom runs</title>
+<style>
+body { font: 15px system-ui, sans-serif; max-width: 70em; margin: 2em auto; padding: 0 1em; }
+table { border-collapse: collapse; display: block; overflow-x: auto; }
+th, td { text-align: left; padding: .25em 1.5em .25em 0; border-bottom: 1px solid #ddd; }
+figure { display: inline-block; margin: 0 1em 1em 0; width: 32em; max-width: 100%; }
+figcaption { font-weight: 600; }
+svg { width: 100%; height: auto; }
+pre { white-space: pre-wrap; overflow-wrap: anywhere; background: #f5f5f5; padding: .75em; }
+</style>
+"""
+
+
+class _Run(NamedTuple):
+    label: str
+    """Its name and its colour, as HTML."""
+    settings: dict[str, Any]
+    rows: list[dict[str, Any]]
+    samples: list[dict[str, Any]]
+
+
+def report(workdirs: Sequence[PathLike]) -> str:
+    """Returns the page. It has no script and loads nothing."""
+    require(workdirs, "Name one or more run folders.")
+    runs = [_read(workdir, number) for number, workdir in enumerate(workdirs)]
+    names = dict.fromkeys(name for run in runs for name in run.settings)
+    differing = [x for x in names if len({json.dumps(run.settings.get(x)) for run in runs}) > 1]
+    return "\n".join(
+        [
+            _HEAD + "<h1>Longloom runs</h1>",
+            _table(runs, [_summary(run) for run in runs]),
+            "<h2>Curves</h2>",
+            *(_chart(runs, *chart) for chart in _CHARTS),
+            "<h2>Settings that differ</h2>",
+            _table(runs, [{x: run.settings.get(x, "") for x in differing} for run in runs]),
+            "<details><summary>All settings</summary>",
+            _table(runs, [run.settings for run in runs]),
+            "</details><h2>Samples</h2>",
+            *map(_samples, runs),
+            "</html>\n",
+        ]
+    )
+
+
+def _read(workdir: PathLike, number: int) -> _Run:
+    folder = RunFolder(workdir)
+    record, colour = folder.describe(), matplotlib.colors.to_hex(_COLOURS(number % _COLOURS.N))
+    data = {f"{name} (fingerprint)": value for name, value in record["data"].items()}
+    return _Run(
+        f'<span style="color: {colour}">&#9632;</span> {_text(workdir)}',
+        {"family": record["family"], **record["config"], **data},
+        read_rows(folder.path / METRICS_FILE),
+        read_rows(folder.path / SAMPLES_FILE),
+    )
+
+
+def _summary(run: _Run) -> dict[str, Any]:
+    last = {row["split"]: row for row in run.rows}
+    train, dev = last.get("train", {}), last.get("dev", {})
+    return {
+        "family": run.settings["family"],
+        "steps": train.get("step", 0),
+        "training minutes": f"{train.get('seconds', 0) / 60:.1f}",
+        **{f"last held-out {name}": f"{x:.4g}" for name, x in dev.items() if type(x) is float},
+    }
+
+
+def _table(runs: Sequence[_Run], columns: Sequence[dict[str, Any]]) -> str:
+    def row(tag: str, cells: Iterable[str]) -> str:
+        return "<tr>" + "".join(f"<{tag}>{cell}</{tag}>" for cell in cells) + "</tr>"
+
+    names = dict.fromkeys(name for column in columns for name in column)
+    rows = [row("td", map(_text, [x, *(own.get(x, "") for own in columns)])) for x in names]
+    header = row("th", ["", *(run.label for run in runs)])
+    return "\n".join(["<table>", header, *rows, "</table>"]) if rows else "<p>None.</p>"
+
+
+def _chart(runs: Sequence[_Run], title: str, split: str, name: str) -> str:
+    """A long curve is averaged over equal stretches."""
+    axes = (figure := Figure((5.2, 3), layout="constrained")).subplots()
+    for number, run in enumerate(runs):
+        rows = [row for row in run.rows if row["split"] == split and row.get(name) is not None]
+        points = np.array([(row["step"], row[name]) for row in rows], float).reshape(-1, 2)
+        size = max(1, math.ceil(len(points) / _MOST_POINTS))
+        means = [points[i : i + size].mean(axis=0) for i in range(0, len(points), size)]
+        style = {"color": _COLOURS(number % _COLOURS.N), "marker": "." if len(means) < 40 else ""}
+        axes.plot(*np.reshape(means, (-1, 2)).T, linewidth=1.2, **style)  # type: ignore[arg-type]
+    axes.set_xlabel("step")
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    axes.grid(alpha=0.3)
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": title}):
+        blank = dict.fromkeys(("Date", "Creator", "Format", "Type"))
+        figure.savefig(drawn := io.StringIO(), format="svg", metadata=blank)
+    svg = drawn.getvalue()
+    return f"<figure><figcaption>{title}</figcaption>{svg[svg.index('<svg') :]}</figure>"
+
+
+def _samples(run: _Run) -> str:
+    latest = {sample["name"]: sample for sample in run.samples}
+    shown = [
+        f"<p>{_text(name)}, at step {_text(x['step'])}</p><pre>{_text(x['text'])}</pre>"
+        for name, x in latest.items()
+    ]
+    return f"<h3>{run.label}</h3>" + ("\n".join(shown) or "<p>None.</p>")
+
+
+def _text(value: object) -> str:
+    return html.escape(
+        "".join(c if c.isprintable() or c.isspace() else "\ufffd" for c in str(value))
+    )
+
+
+def main(flags: Flags) -> None:
+    page = report(flags.runs)
+    if flags.output is None:
+        write_result(page)
+        return
+    path = local(flags.output)
+    require(
+        not path.exists() or b'content="Longloom"' in path.read_bytes()[: len(_HEAD)],
+        f"{path} already exists and is no report. Name another file.",
+    )
+    write_atomically(path, page.encode())
+
+
+if __name__ == "__main__":
+    run_tool(__doc__, FLAGS, main)

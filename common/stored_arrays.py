@@ -1,0 +1,36 @@
+"""Writes and reads named arrays: the only module that knows Orbax.
+
+They are stored whole and without a layout, so that any machine and any mesh can load them.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+
+
+def write_arrays(folder: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    with _checkpointer() as checkpointer:
+        checkpointer.save(folder, dict(arrays))
+
+
+def read_arrays(folder: Path) -> dict[str, np.ndarray]:
+    with _checkpointer() as checkpointer:
+        return checkpointer.restore(folder)
+
+
+def _checkpointer() -> Any:
+    """It acts for this process alone. Orbax's defaults would copy the arrays, and compress them."""
+    own = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own})
+    as_they_are = ocp.type_handlers.NumpyHandler(deepcopy_host_arrays=False)
+    types = ocp.type_handlers.create_type_handler_registry(
+        (np.ndarray, as_they_are), (jax.Array, ocp.type_handlers.ArrayHandler())
+    )
+    handler = ocp.PyTreeCheckpointHandler(
+        type_handler_registry=types, use_compression=False, multiprocessing_options=alone
+    )
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)

@@ -1,0 +1,71 @@
+"""A dataset that several jobs write: each fills a sub-folder with a whole dataset of its own."""
+
+import glob
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from longloom.common.base.errors import require
+from longloom.common.base.files import Format, PathLike
+from longloom.common.base.flags import Flag
+from longloom.common.base.logs import log
+from longloom.common.base.remote import local
+from longloom.common.base.shares import WHOLE, Share
+
+MANIFEST = "manifest.json"
+SHARD_FLAG = Flag("shard", str, "I/N: write part I, from 0, of N parts that share --output.")
+_NAME = re.compile(r"shard-(\d+)-of-(\d+)")
+Item = TypeVar("Item")
+
+
+def share_of(shard: str | None) -> Share:
+    return WHOLE if shard is None else Share.parse(shard)
+
+
+def output_folder(output: PathLike, share: Share) -> Path:
+    folder = local(output)
+    if share.parts == 1:
+        return folder
+    others = [x.name for x in folder.glob("[!.]*") if not x.name.endswith(f"-of-{share.parts:05}")]
+    require(not others, f"{output} holds {others[:1]}, which is no part of {share.parts} shards.")
+    return folder / f"shard-{share.start:05}-of-{share.parts:05}"
+
+
+def split_work(files: Sequence[Path], share: Share) -> tuple[Sequence[Path], Share]:
+    """Returns a job's files, and its share of what they hold: all, if there are enough files."""
+    return (
+        (files[share.start :: share.parts], WHOLE) if len(files) >= share.parts else (files, share)
+    )
+
+
+def every_nth(items: Iterable[Item], share: Share) -> Iterator[Item]:
+    return itertools.islice(items, share.start, None, share.parts)
+
+
+def dataset_folders(source: PathLike | None) -> list[Path]:
+    """Returns the datasets that a folder or a glob names. Raw input names none."""
+    if not source:
+        return []
+    path = local(source)
+    named = [path] if path.exists() else sorted(map(Path, glob.glob(str(path))))  # noqa: PTH207
+    found = [[x] if (x / MANIFEST).is_file() else sorted(x.glob("shard-*-of-*/")) for x in named]
+    return list(itertools.chain(*found)) if all(found) else []
+
+
+def check_complete(folders: Sequence[Path], source: PathLike, may_lack: bool) -> None:
+    names = {(int(x[1]), int(x[2])) for folder in folders if (x := _NAME.fullmatch(folder.name))}
+    lacking = [f"{i}/{n}" for n in {n for _, n in names} for i in range(n) if (i, n) not in names]
+    if lacking and folders != [local(source)]:
+        fault = f"{source} lacks {len(lacking)} shard(s): {', '.join(lacking[:8])}."
+        require(may_lack, f"{fault} Write them with --shard, or name one shard's own folder.")
+        log.warning(fault)
+
+
+def read_manifests(folders: Sequence[Path], kind: Format, *alike: str) -> list[dict[str, Any]]:
+    manifests = [kind.read(folder / MANIFEST) for folder in folders]
+    for folder, manifest in zip(folders, manifests, strict=True):
+        for name in alike:
+            require(manifest[name] == manifests[0][name], f"{folder} differs in its {name}.")
+    return manifests

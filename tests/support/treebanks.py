@@ -1,0 +1,37 @@
+"""A made-up language, in which endings tell most tags and the word before tells the rest."""
+
+import random
+
+_ENDINGS = {"a": ("NOUN", "N1", "Number=Sing"), "ai": ("NOUN", "N2", "Number=Plur")}
+_ENDINGS |= {"ot": ("VERB", "V", "Tense=Past"), "ul": ("ADV", "R", "_")}
+
+
+def sentences(count, seed=0):
+    draws = random.Random(seed)
+    for _ in range(count):
+        words = []
+        for _ in range(draws.randint(1, 9)):
+            if words and draws.random() < 0.2:
+                after_noun = words[-1][1] == "NOUN"
+                words.append(("ka", *(("ADP", "P", "_") if after_noun else ("PART", "T", "_"))))
+            else:
+                ending = draws.choice(list(_ENDINGS))
+                words.append(("".join(draws.choices("bdgmnie", k=4)) + ending, *_ENDINGS[ending]))
+        yield words
+
+
+def conllu(sentences):
+    return "".join(
+        f"# sent_id = {number}\n"
+        + "".join(
+            f"{i}\t{form}\t_\t{upos}\t{xpos}\t{feats}\t{i - 1}\tdep\t_\t_\n"
+            for i, (form, upos, xpos, feats) in enumerate(words, start=1)
+        )
+        + "\n"
+        for number, words in enumerate(sentences, start=1)
+    )
+
+
+def write_treebank(path, count=300, seed=0):
+    path.write_text(conllu(sentences(count, seed)))
+    return path

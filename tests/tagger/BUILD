@@ -1,0 +1,12 @@
+load("//tools:python.bzl", "py_tests")
+
+py_tests(
+    name = "tagger",
+    data = ["transformers_reference.py"],
+    tags = {
+        "encoder_test": "peer",
+        "pretrained_test": "hub",
+        "treebank_test": "slow",
+    },
+    deps = ["//tagger"],
+)

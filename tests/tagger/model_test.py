@@ -1,0 +1,158 @@
+"""Packing, the two kinds of context, the choice of tags, and the scores."""
+
+import collections
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+from hypothesis import given
+from hypothesis import strategies as st
+
+from longloom.common.base.shares import WHOLE, Share
+from longloom.common.noise import Noise
+from longloom.tagger import conllu, lstm
+from longloom.tagger.lexicon import UNKNOWN
+from longloom.tagger.model import blueprint
+from longloom.tagger.packing import Packer
+from longloom.tagger.prediction import choose
+from longloom.tagger.presets import preset
+from longloom.tagger.scoring import scores
+from longloom.tagger.tag_sets import TagSets
+from longloom.tagger.vocabularies import Vocabularies
+from longloom.tagger.words import Words
+from tests.support import treebanks
+
+
+def read(sentences):
+    return next(conllu.parse([treebanks.conllu(sentences).splitlines(True)], "text"))
+
+
+SENTENCES = read(treebanks.sentences(12))
+FORMS = [sentence.forms() for sentence in SENTENCES]
+
+
+@given(st.lists(st.integers(1, 70), min_size=1, max_size=60), st.booleans())
+def test_an_epoch_has_every_word_once_and_every_sentence_whole(lengths, packed):
+    packer = Packer(lengths)
+    reader, count = packer.shuffled(8, 4, packed, seed=0)
+    for layouts in ([reader(count + i, WHOLE) for i in range(count)], list(packer.once(8, 4, 2))):
+        items = np.concatenate([x.items[x.items >= 0] for x in layouts])
+        assert sorted(items) == list(range(sum(lengths)))
+        for at in layouts:
+            assert (np.diff(at.items)[at.positions[:, 1:] > 0] == 1).all()
+    np.testing.assert_array_equal(reader(0, Share(1, 2, 2)).items, reader(0, WHOLE).items[2:])
+
+
+def test_batches_have_little_padding_and_epochs_differ():
+    lengths = np.random.default_rng(0).geometric(1 / 16, 5000).tolist()
+    for narrowest, packed, most in ((64, True, 0.02), (8, False, 0.4)):
+        reader, count = Packer(lengths).shuffled(narrowest, 16, packed, seed=0)
+        assert sum(lengths) / sum(reader(i, WHOLE).items.size for i in range(count)) > 1 - most
+        assert reader(0, WHOLE).items.tolist() != reader(count, WHOLE).items.tolist()
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+def test_the_lstm_and_its_gradient_agree_with_flax(reverse):
+    gates, kernel = (jax.random.normal(jax.random.key(1), s) for s in ((7, 1, 12), (3, 12)))
+    continues = jnp.arange(7)[:, None, None] != (3 if reverse else 4)
+
+    def by_flax(gates, kernel):
+        cell = nnx.OptimizedLSTMCell(12, 3, rngs=nnx.Rngs(0))
+        order = np.arange(12).reshape(4, 3)[[0, 1, 3, 2]].ravel()
+        cell.dense_i.kernel[...], cell.dense_h.kernel[...] = jnp.eye(12)[:, order], kernel[:, order]
+        cell.dense_h.bias[...] = jnp.repeat(jnp.array([0.0, 1, 0, 0]), 3)
+        states = {}
+        for sentence in ([0, 1, 2, 3], [4, 5, 6]):
+            carry = jnp.zeros((1, 3)), jnp.zeros((1, 3))
+            for i in sentence[:: -1 if reverse else 1]:
+                carry, states[i] = cell(carry, gates[i])
+        return jnp.stack([states[i] for i in range(7)])
+
+    results = [
+        jax.vjp(run, gates, kernel)
+        for run in (by_flax, lambda *x: lstm.recur(*x, continues, reverse))
+    ]
+    theirs, ours = ([states, *pull(jnp.cos(states))] for states, pull in results)
+    for a, b in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(a, b, atol=1e-5)
+
+
+@pytest.mark.parametrize("context", ["lstm", "transformer"])
+def test_scores_depend_on_the_sentence_and_not_on_its_row(context):
+    config = preset("tiny", {"model.context": context, "model.layers": 2, "model.ff_width": 8})
+    vocabularies, draws = Vocabularies.of(SENTENCES, config, "text"), np.random.default_rng(0)
+    model = blueprint(config.model, vocabularies)
+    network = model.bind(
+        {k: np.float32(0.2 * draws.normal(size=x.shape)) for k, x in model.shapes.items()}
+    )
+    words = Words(FORMS, vocabularies.lexicon)
+
+    def scored(row, width, change=lambda batch: batch):
+        at = words.packer.lay_out([row], width)
+        run = jax.jit(lambda network, batch: network(batch, Noise.fixed(1))[0])
+        return run(network, change(words.batch(at)))[at.sentences == 0]
+
+    def joined(batch):
+        return batch._replace(positions=np.arange(32)[None], sentences=np.zeros((1, 32), int))
+
+    alone = scored([0], len(FORMS[0]))
+    np.testing.assert_allclose(scored([1, 0, 2], 32), alone, atol=1e-5)
+    assert not np.allclose(scored([1, 0, 2], 32, joined), alone, atol=1e-3)
+
+
+def test_the_reference_preset_has_the_originals_size_and_schedule():
+    config = preset("reference")
+    shapes = blueprint(config.model, Vocabularies.of(SENTENCES, config, "text")).shapes
+    body = sum(x.size for name, x in shapes.items() if name.startswith(("layers", "norm")))
+    assert body == 6 * (4 * 512**2 + 2 * 512 * 2048 + 2048 + 5 * 512) + 1024
+    rates = [config.schedule.rate(step, 0) for step in (4000, 8000, 75_000)]
+    np.testing.assert_allclose(rates, [2.8e-4, 5.6e-4, 1.8e-4], rtol=0.02)
+
+
+@pytest.mark.parametrize("rate", [0.0, 0.1])
+def test_word_dropout_is_what_trains_the_unknown_word(rate):
+    config = preset("tiny", {"model.word_dropout": rate})
+    vocabularies = Vocabularies.of(SENTENCES, config, "text")
+    model, words = blueprint(config.model, vocabularies), Words(FORMS, vocabularies.lexicon)
+    batch, noise = (
+        words.batch(next(words.packer.once(128, 1, 1))),
+        Noise(jax.random.key(0), jnp.arange(1), True),
+    )
+    grads = jax.grad(lambda p: model.bind(p).embedding(batch, noise).sum())(model.initialize(0))
+    assert grads["embedding.words"][UNKNOWN].any() == bool(rate)
+
+
+def test_tags_are_chosen_together_and_a_missing_xpos_is_no_class():
+    counts = collections.Counter([("N", "n", "A=b"), ("V", "v", "_"), ("X", "_", "_")])
+    tags = TagSets(counts)
+    assert tags.classes == {"upos": ["N", "V", "X"], "xpos": ["n", "v"], "feats": ["A=b", "_"]}
+    chances = [[[0.5, 0.4, 0.1], [0.1, 0.1, 0.8]], [[0.1, 0.9], [0.8, 0.2]], [[0.5, 0.5]] * 2]
+    chosen = choose([jnp.log(jnp.array(x)) for x in chances], tags.combinations)
+    assert tags.names(np.asarray(chosen)) == {
+        "upos": ["V", "X"],
+        "xpos": ["v", "n"],
+        "feats": ["_", "_"],
+    }
+    assert tags.shares()[tags.parts["A=b"]].tolist() == [1, 0, 0, 1, 0, 1, 0]
+
+
+def test_scores_count_as_the_shared_task_does():
+    feats = ["Case=Nom|Typo=Yes", "Number[psor]=Sing", "Case=Acc|Mood=Ind", "Case=Acc"]
+    gold = read([[(form, "N", "_", own) for form, own in zip("abcd", feats, strict=True)]])
+    predicted = {
+        "upos": "NVNN",
+        "xpos": "____",
+        "feats": ["Case=Nom", "_", "Mood=Ind|Case=Acc", "_"],
+    }
+    found = scores(gold, predicted, seen={"a", "c", "d"})
+    assert [found[x] for x in ("words", "upos", "xpos", "ufeats", "alltags")] == [
+        4,
+        75,
+        None,
+        75,
+        50,
+    ]
+    assert [found["unseen"][x] for x in ("words", "upos", "ufeats")] == [1, 0, 100]
+    assert found["confusions"]["upos"] == [{"gold": "N", "predicted": "V", "count": 1}]

@@ -1,0 +1,22 @@
+load("//tools:python.bzl", "py_tests")
+
+py_tests(
+    name = "trainers",
+    data = ["families.py"] + glob(
+        ["stored/**"],
+        allow_empty = False,
+    ),
+    tags = {
+        "faults_test": "slow",
+        "full_size_test": "slow",
+        "kills_test": "slow",
+        "meshes_test": "slow",
+    },
+    deps = [
+        "//gpt2_qa",
+        "//htrans",
+        "//reformer",
+        "//spout_lm",
+        "//tagger",
+    ],
+)
