@@ -15,6 +15,8 @@ import orbax.checkpoint as ocp
 def write_arrays(folder: Path, arrays: Mapping[str, np.ndarray]) -> None:
     with _checkpointer() as checkpointer:
         checkpointer.save(folder, dict(arrays))
+    for marker in folder.glob("commit_success.txt"):
+        marker.write_bytes(b"")  # It names this machine's path, and run folders are passed on.
 
 
 def read_arrays(folder: Path) -> dict[str, np.ndarray]:

@@ -13,6 +13,7 @@ from longloom.common.layers import linear, widened
 Gates = Float[Array, "place row four_sizes"]
 States = Float[Array, "place row size"]
 Continues = Bool[Array, "place row 1"]
+"""False at the first word that is read of each sentence, and so of each row."""
 
 
 class BidirectionalLstm(nnx.Module):

@@ -56,7 +56,7 @@ def test_batches_have_little_padding_and_epochs_differ():
 @pytest.mark.parametrize("reverse", [False, True])
 def test_the_lstm_and_its_gradient_agree_with_flax(reverse):
     gates, kernel = (jax.random.normal(jax.random.key(1), s) for s in ((7, 1, 12), (3, 12)))
-    continues = jnp.arange(7)[:, None, None] != (3 if reverse else 4)
+    continues = ~jnp.isin(jnp.arange(7), jnp.array([3, 6] if reverse else [0, 4]))[:, None, None]
 
     def by_flax(gates, kernel):
         cell = nnx.OptimizedLSTMCell(12, 3, rngs=nnx.Rngs(0))

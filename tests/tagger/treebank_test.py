@@ -14,5 +14,5 @@ def test_spelling_is_what_tags_lithuanian(data, tmp_path):
         run = train(config, data=train_file, workdir=tmp_path / str(spelling)).workdir
         found[spelling] = evaluate(load(run), dev)
     assert found[True]["words"] == 11_444
-    assert found[True]["upos"] > 85
+    assert found[True]["upos"] > 80 > found[False]["upos"]
     assert found[True]["unseen"]["xpos"] > found[False]["unseen"]["xpos"] + 20

@@ -60,6 +60,8 @@ def started(family, *flags, within=(), **options):
 
 @contextlib.contextmanager
 def two_processes(family, *flags, second=()):
+    if not socket.gethostbyname(socket.gethostname()).startswith("127."):
+        pytest.skip("JAX's CPU collectives listen at the host's name, which is not loopback")
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         joined = f"--coordinator=127.0.0.1:{free.getsockname()[1]}", "--num_processes=2"
