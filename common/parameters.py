@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 import jax
 from flax import nnx
 
-from longloom.common.base.errors import UserError
+from longloom.common.base.errors import first_few, require
 
 Parameters = dict[str, Any]
 Model = TypeVar("Model", bound=nnx.Module)
@@ -73,6 +73,4 @@ class Blueprint(Generic[Model]):
                 faults.append(f"{called} has no place in the model")
             elif value.shape != self.shapes[name].shape:
                 faults.append(f"{called} has shape {value.shape}, not {self.shapes[name].shape}")
-        if faults:
-            more = f"; and {len(faults) - 8} more" if len(faults) > 8 else ""
-            raise UserError(f"{source} does not fit the model: {'; '.join(faults[:8])}{more}.")
+        require(not faults, f"{source} does not fit the model: {first_few(faults)}.")

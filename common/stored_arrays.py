@@ -3,6 +3,11 @@
 They are stored whole and without a layout, so that any machine and any mesh can load them.
 """
 
+import errno
+import logging
+import os
+import shutil
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,10 +16,24 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
+_SPARE_BYTES = 1 << 18
+
+# Orbax logs a traceback for each error that it also raises, which we then explain.
+logging.getLogger("absl").addFilter(lambda record: "orbax" not in record.pathname)
+
 
 def write_arrays(folder: Path, arrays: Mapping[str, np.ndarray]) -> None:
-    with _checkpointer() as checkpointer:
-        checkpointer.save(folder, dict(arrays))
+    if (
+        shutil.disk_usage(folder.parent).free
+        < sum(x.nbytes for x in arrays.values()) + _SPARE_BYTES
+    ):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    try:
+        with _checkpointer() as checkpointer:
+            checkpointer.save(folder, dict(arrays))
+    except Exception:
+        _ignore_late_writes()
+        raise
     for marker in folder.glob("commit_success.txt"):
         marker.write_bytes(b"")  # It names this machine's path, and run folders are passed on.
 
@@ -22,6 +41,14 @@ def write_arrays(folder: Path, arrays: Mapping[str, np.ndarray]) -> None:
 def read_arrays(folder: Path) -> dict[str, np.ndarray]:
     with _checkpointer() as checkpointer:
         return checkpointer.restore(folder)
+
+
+def _ignore_late_writes() -> None:
+    """After one write fails, each of the others prints a traceback as it reports to nobody."""
+    usual = sys.excepthook
+    sys.excepthook = lambda kind, error, trace: (
+        str(error) == "Event loop is closed" or usual(kind, error, trace)
+    )
 
 
 def _checkpointer() -> Any:

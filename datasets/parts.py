@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from longloom.common.base.errors import require
+from longloom.common.base.errors import first_few, require
 from longloom.common.base.files import Format, PathLike
 from longloom.common.base.flags import Flag
 from longloom.common.base.logs import log
@@ -58,7 +58,7 @@ def check_complete(folders: Sequence[Path], source: PathLike, may_lack: bool) ->
     names = {(int(x[1]), int(x[2])) for folder in folders if (x := _NAME.fullmatch(folder.name))}
     lacking = [f"{i}/{n}" for n in {n for _, n in names} for i in range(n) if (i, n) not in names]
     if lacking and folders != [local(source)]:
-        fault = f"{source} lacks {len(lacking)} shard(s): {', '.join(lacking[:8])}."
+        fault = f"{source} lacks {len(lacking)} shard(s): {first_few(lacking)}."
         require(may_lack, f"{fault} Write them with --shard, or name one shard's own folder.")
         log.warning(fault)
 

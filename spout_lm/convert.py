@@ -14,7 +14,7 @@ from longloom.common.language.tools import is_export
 from longloom.common.run_folder import CHECKPOINT_FLAG, RunFolder, write_imported
 from longloom.spout_lm import hugging_face
 from longloom.spout_lm.config import FAMILY, SPOUTS, SpoutConfig
-from longloom.spout_lm.pretrained import Pretrained, Tensors, in_parts, open_pretrained
+from longloom.spout_lm.pretrained import Tensors, in_parts, open_pretrained
 from longloom.tokenize.load import TOKENIZER_FLAGS, load_tokenizer, tokenizer_from_flags
 from longloom.tokenize.tokenizer import Tokenizer
 
@@ -37,7 +37,7 @@ def import_model(
 ) -> None:
     """Writes a new run folder. Only a few tensors are in memory at a time."""
     base = open_pretrained(source)
-    config = imported_config(base)
+    config = base.config
     if spout is not None:
         require(
             spout in SPOUTS and (spout == "none") == (config.model.spout == "none"),
@@ -55,10 +55,6 @@ def export_model(workdir: PathLike, output: PathLike, *, checkpoint: str | int =
     )
     with new_folder(output) as folder:
         hugging_face.write(folder, config, base.tensors(), load_tokenizer(base.folder))
-
-
-def imported_config(base: Pretrained) -> SpoutConfig:
-    return settings.override(SpoutConfig(), base.settings)
 
 
 def write_run(

@@ -15,7 +15,7 @@ from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.base.logs import log
 from longloom.common.base.remote import local
 from longloom.common.run_folder import CHECKPOINT_FLAG
-from longloom.spout_lm.convert import imported_config, write_run
+from longloom.spout_lm.convert import write_run
 from longloom.spout_lm.model import blueprint
 from longloom.spout_lm.pretrained import Tensors, open_pretrained
 from longloom.spout_lm.weight_names import tensorflow_name
@@ -59,7 +59,7 @@ def extend(
     require(layers >= 1, f"--layers {layers} must be at least 1.")
     require(seed >= 0, f"--seed {seed} must be 0 or more.")
     base, draws = open_pretrained(source, checkpoint), np.random.default_rng(seed)
-    config = imported_config(base)
+    config = base.config
     old = blueprint(config.model).shapes
     config = settings.override(config, {"model.ext_layers": config.model.ext_layers + layers})
     shapes = blueprint(config.model).shapes

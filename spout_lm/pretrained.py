@@ -10,7 +10,7 @@ import numpy as np
 
 from longloom.common import tensorflow_weights, torch_weights
 from longloom.common.base import settings
-from longloom.common.base.errors import UserError, require
+from longloom.common.base.errors import UserError, first_few, require
 from longloom.common.base.files import PathLike, read_json
 from longloom.common.base.remote import local
 from longloom.common.parameters import Parameters
@@ -51,6 +51,10 @@ class Pretrained:
     settings: dict[str, Any]
     tensors: Callable[[], Tensors]
     """Reads the parameters one at a time, under our names."""
+
+    @property
+    def config(self) -> SpoutConfig:
+        return settings.override(SpoutConfig(), self.settings)
 
     def tokenizer(self, asked: Tokenizer | None) -> Tokenizer | None:
         """Returns the one that was asked for, if it can be the model's, or else its own."""
@@ -157,8 +161,7 @@ def _checked(
     wanted = {name for parts in names.values() for name in parts}
     faults = [f"{name} is missing" for name in sorted(wanted - readers.keys())]
     faults += [f"{name} has no place in it" for name in sorted(readers.keys() - wanted)]
-    more = f"; and {len(faults) - 8} more" if len(faults) > 8 else ""
-    require(not faults, f"{folder} does not fit its model: {'; '.join(faults[:8])}{more}.")
+    require(not faults, f"{folder} does not fit its model: {first_few(faults)}.")
 
     def tensors() -> Tensors:
         for name, like in blueprint(_model(found)).shapes.items():

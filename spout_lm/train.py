@@ -72,7 +72,7 @@ def train(
 
 
 def _inherited(base: Pretrained, spout: str) -> dict[str, Any]:
-    own = settings.override(SpoutConfig(), base.settings)
+    own = base.config
     names = [*_SIZES, *_RULES, *["spout_size"] * (own.model.spout != "none")]
     found = {f"model.{name}": getattr(own.model, name) for name in names}
     spout = own.model.spout if spout == AUTO else spout

@@ -1,7 +1,7 @@
 """The errors that end a tool without a traceback, and help in wording them."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class UserError(ValueError):
@@ -27,6 +27,10 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     if nearest := difflib.get_close_matches(word, known, n=1):
         return f"Did you mean {nearest[0]}?"
     return f"Choose from: {', '.join(known)}." if len(known) <= 12 else ""
+
+
+def first_few(faults: Sequence[str]) -> str:
+    return "; ".join(faults[:8]) + (f"; and {len(faults) - 8} more" if len(faults) > 8 else "")
 
 
 def require_choice(setting: str, value: str, choices: Iterable[str]) -> None:

@@ -71,9 +71,12 @@ def test_folders_of_the_original_tokenizer_are_read_in_its_byte_order(tmp_path):
     assert texts_of(tmp_path, load_tokenizer("bytes")) == texts_of(tmp_path)
 
 
-def test_raw_input_is_cached_until_it_changes(tmp_path):
+def test_raw_input_is_cached_until_it_changes(tmp_path, monkeypatch):
     source = write_documents(tmp_path, ["one"])
-    assert open_dataset(source).folder == open_dataset(source).folder
+    open_dataset(source)
+    with monkeypatch.context() as patched:
+        patched.delattr("longloom.datasets.prepare.encode_files")
+        assert texts_of(source) == ["one"]
     write_documents(tmp_path, ["two"])
     assert texts_of(source) == ["two"]
 

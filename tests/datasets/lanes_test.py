@@ -56,16 +56,16 @@ def test_any_step_and_any_rows_can_be_read_alone():
         return Lanes(corpus_of(range(5, 40)), Labelling(segment=8), 4, seed)
 
     reader = lanes()
-    in_order = [reader[step] for step in range(60)]
-    np.testing.assert_equal(lanes()[50], in_order[50])
-    np.testing.assert_equal(reader[7], in_order[7])
+    in_order = [reader.read(step) for step in range(60)]
+    np.testing.assert_equal(lanes().read(50), in_order[50])
+    np.testing.assert_equal(reader.read(7), in_order[7])
     shards = [
         labels_read(lanes().read(step, rows) for step in range(20))
         for rows in (Share(0, 1, 2), Share(1, 2, 2))
     ]
     assert not shards[0].keys() & shards[1].keys()
     assert shards[0] | shards[1] == labels_read(in_order[:20])
-    assert not np.array_equal(lanes(seed=2)[0].inputs, in_order[0].inputs)
+    assert not np.array_equal(lanes(seed=2).read(0).inputs, in_order[0].inputs)
 
 
 def test_meliads_labelling_leaves_out_each_segments_first_token():

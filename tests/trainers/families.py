@@ -75,7 +75,7 @@ def two_processes(family, *flags, second=()):
 def ended(process, status=0):
     out, err = process.communicate(timeout=600)
     assert process.returncode == status, err
-    assert "Traceback" not in err
+    assert "Traceback" not in err, err
     return out, err
 
 

@@ -30,8 +30,6 @@ def test_the_step_lowers_and_its_state_is_split(family, tool, tmp_path, monkeypa
     stepper = Stepper(task, training_mesh(task, hardware))
     traced = stepper.trace(task.phases[-1].read(0, WHOLE))
     for platform in ("cuda", "tpu"):
-        assert "mhlo.num_partitions = 8" in traced.lower(lowering_platforms=[platform]).as_text()
+        assert "mhlo.num_partitions = 8" in traced.lower(lowering_platforms=(platform,)).as_text()
     assert task.blueprint.size > LEAST_PARAMETERS[family]
     assert stepper.bytes_per_device("parameters") < 0.2 * 4 * task.blueprint.size
-    held = stepper.bytes_per_device("parameters", "optimizer", "carried")
-    print(f"{family}: {task.blueprint.size:,} parameters, {held / 2**30:.2f} GiB a device")
