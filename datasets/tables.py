@@ -118,11 +118,20 @@ def _is_header(row: list[str], others: list[list[str]], names: Collection[str]) 
 
 def _rows(path: Path, text: str) -> list[tuple[int, list[str]]]:
     csv.field_size_limit(LONGEST_LINE)
-    delimiter = "\t" if suffix_of(path) == ".tsv" else max(",;\t", key=lambda d: _fit(text, d))
+    is_tabbed = suffix_of(path) == ".tsv" and "\t" in text
+    delimiter = "\t" if is_tabbed else max(",;\t", key=lambda d: _fit(text, d))
+    first = text.lstrip().partition("\n")[0]
+    spaced = 0 < first.count(f"{delimiter} ") == first.count(delimiter)
     # Spreadsheets quote the cells of a TSV file, and most programs do not.
     quotings: list[Any] = [csv.QUOTE_MINIMAL, *[csv.QUOTE_NONE] * (delimiter == "\t")]
     for quoting in quotings:
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, quoting=quoting, strict=True)
+        reader = csv.reader(
+            io.StringIO(text),
+            delimiter=delimiter,
+            quoting=quoting,
+            skipinitialspace=spaced,
+            strict=True,
+        )
         try:
             return [(reader.line_num, row) for row in reader]
         except csv.Error as error:

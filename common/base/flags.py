@@ -1,6 +1,7 @@
 """Turns a function into a tool: private flags, help, and errors without a traceback."""
 
 import dataclasses
+import io
 import os
 import signal
 import sys
@@ -70,6 +71,8 @@ def run_tool(
     """Parses the command line and calls `act`. A user's mistake ends with exit status 2."""
     arguments = sys.argv[1:] if arguments is None else arguments
     show_logs()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Results are UTF-8, whatever the locale.
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     try:
         if "--help" in arguments or "-h" in arguments:
             print(_help(description or "", flags))
@@ -99,7 +102,7 @@ def merge_flag(flags: Flags, name: str, value: Any, spelling: str) -> None:
 
 
 def write_result(text: str) -> None:
-    """Writes UTF-8 to standard output, whatever the locale, and at once."""
+    """Writes to standard output at once."""
     sys.stdout.buffer.write(text.encode(errors="surrogateescape"))
     sys.stdout.buffer.flush()
 

@@ -154,3 +154,9 @@ def test_real_files_need_no_flag(data, name, count, first):
     count = count or sum(len(record["answers"]) for record in json.loads(path.read_text()))
     texts = open_pairs(path).texts()
     assert (len(texts), texts[0][1]) == (count, first)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv"])
+def test_spaces_after_commas_belong_to_no_cell(tmp_path, name):
+    (tmp_path / name).write_text('question, answer\nwarp?, "along, mostly"\n')
+    assert open_pairs(tmp_path).texts() == [["warp?", "along, mostly"]]
