@@ -219,7 +219,8 @@ class LSHAttention(Sublayer):
             dropout=draws.weights,
         )
         log_mass = attended.peak + jnp.log(attended.mass)
-        if config.lsh_mode == "trax":  # It rounds as the peers do, which shows near LAST_RESORT.
+        if config.lsh_mode == "trax" and config.lsh_rounds > 1:
+            # A token may meet itself in two rounds. Near LAST_RESORT, the peers' rounding shows.
             output = attended.values * jnp.exp(attended.peak - log_mass)
         else:
             output = attended.values / attended.mass

@@ -11,6 +11,7 @@ py_tests(
         "full_size_test": "slow",
         "kills_test": "slow",
         "meshes_test": "slow",
+        "stored_test": "slow",
     },
     deps = [
         "//gpt2_qa",
