@@ -66,21 +66,24 @@ def together() -> Iterator[None]:
     if jax.process_count() == 1:
         yield
         return
-    message = b""
+    message = ""
     try:
         yield
     except (UserError, OSError) as error:
-        message = str(error).encode()[:_MESSAGE_BYTES]
-    own = np.frombuffer(message.ljust(_MESSAGE_BYTES, b"\0"), np.uint8)
-    for theirs in multihost_utils.process_allgather(own):
-        require(not theirs.any(), theirs.tobytes().rstrip(b"\0").decode(errors="replace"))
+        message = str(error)
+    for theirs in _of_each(message):
+        require(not theirs, theirs)
 
 
-def of_each(text: str) -> list[str]:
-    """Returns a short text from every process."""
-    own = np.frombuffer(text.encode()[:_MESSAGE_BYTES].ljust(_MESSAGE_BYTES), np.uint8)
-    everyone = multihost_utils.process_allgather(own) if jax.process_count() > 1 else [own]
-    return [theirs.tobytes().decode().rstrip() for theirs in everyone]
+def agree(text: str) -> bool:
+    """Returns whether every process gives this text."""
+    return jax.process_count() == 1 or len(set(_of_each(text))) == 1
+
+
+def _of_each(text: str) -> list[str]:
+    own = text.encode(errors="replace")[:_MESSAGE_BYTES].ljust(_MESSAGE_BYTES)
+    everyone = multihost_utils.process_allgather(np.frombuffer(own, np.uint8))
+    return [theirs.tobytes().decode(errors="replace").rstrip() for theirs in everyone]
 
 
 def gathered(tree: Any, everywhere: bool = False) -> Any:

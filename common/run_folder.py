@@ -60,8 +60,7 @@ class RunFolder:
     def claim(self, task: Task) -> Iterator[None]:
         """Starts or resumes a run, and keeps other trainers out meanwhile."""
         require(
-            len(set(processes.of_each(_digest(settings.flatten(task.config) | task.fingerprints))))
-            == 1,
+            processes.agree(_digest(settings.flatten(task.config) | task.fingerprints)),
             "The processes have different settings or data. Give all the same flags and files.",
         )
         with contextlib.ExitStack() as cleanup:
@@ -71,7 +70,7 @@ class RunFolder:
                     self._begin(task)
             last = str(self.checkpoints.steps() and self.checkpoints.find("last"))
             require(
-                len(set(processes.of_each(last))) == 1,
+                processes.agree(last),
                 f"The processes see different checkpoints in {self.path}. They must share it.",
             )
             yield

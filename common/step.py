@@ -1,5 +1,6 @@
 """One optimizer step, compiled for a mesh, and taken in passes if rows are accumulated."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -83,16 +84,13 @@ class Stepper:
         """Returns a function of (state, batch, step, rate) that gives (state, figures)."""
         return self.trace(batch).lower().compile()
 
-    def bytes_per_device(self, *parts: str) -> int:
-        """Returns what a device holds of the named parts of the state."""
-        total = 0
-        for layout, arrays in (
-            (getattr(self.layout, x), getattr(self.abstract_state, x)) for x in parts
-        ):
-            layouts = jax.tree.leaves(jax.tree.broadcast(layout, arrays))
-            for at, x in zip(layouts, jax.tree.leaves(arrays), strict=True):
-                total += x.update(shape=at.shard_shape(x.shape)).size * x.dtype.itemsize
-        return total
+    def state_bytes_per_device(self) -> int:
+        """Returns what a device holds of the parameters and the optimizer's state."""
+        layouts, arrays = (jax.tree.leaves(x[:2]) for x in (self.layout, self.abstract_state))
+        return sum(
+            math.prod(at.shard_shape(x.shape)) * x.dtype.itemsize
+            for at, x in zip(layouts, arrays, strict=True)
+        )
 
     def _beside_its_parameter(self, path: Any, x: Any) -> NamedSharding:
         name = getattr(path[-1], "key", "")
@@ -128,10 +126,8 @@ class Stepper:
         trained: Any = self._trained(state.parameters)
         updates, optimizer = self._optimizer(rate).update(grads, state.optimizer, trained)
         loss, norm = summed.loss / tokens, optax.tree.norm(grads)
-        finite, after = (
-            jnp.isfinite(loss + norm),
-            (optax.apply_updates(trained, updates), optimizer),
-        )
+        finite = jnp.isfinite(loss + norm)
+        after = optax.apply_updates(trained, updates), optimizer
         trained, optimizer = optax.tree.where(finite, after, (trained, state.optimizer))
         carried = jax.tree.map(lambda x: jnp.where(jnp.isfinite(x), x, jnp.zeros_like(x)), carried)
         scaled = state.loss_scale and state.loss_scale.next(finite)

@@ -45,10 +45,8 @@ def read_arrays(folder: Path) -> dict[str, np.ndarray]:
 
 def _ignore_late_writes() -> None:
     """After one write fails, each of the others prints a traceback as it reports to nobody."""
-    usual = sys.excepthook
-    sys.excepthook = lambda kind, error, trace: (
-        str(error) == "Event loop is closed" or usual(kind, error, trace)
-    )
+    usual = sys.unraisablehook
+    sys.unraisablehook = lambda late: str(late.exc_value) == "Event loop is closed" or usual(late)
 
 
 def _checkpointer() -> Any:

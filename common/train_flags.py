@@ -75,7 +75,7 @@ def print_dry_run(task: Task, hardware: Hardware) -> None:
         "config": settings.flatten(task.config),
         "parameters": task.blueprint.size,
         "devices": describe_mesh(mesh),
-        "state_bytes_per_device": stepper.bytes_per_device("parameters", "optimizer"),
+        "state_bytes_per_device": stepper.state_bytes_per_device(),
         "memory_bytes_per_device": memory.argument_size_in_bytes + memory.temp_size_in_bytes,
     }
     print(json.dumps(report, indent=2))

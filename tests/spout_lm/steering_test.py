@@ -8,7 +8,7 @@ import pytest
 from longloom.common.hardware import Hardware
 from longloom.common.language.generation import generate
 from longloom.common.language.sampling import Sampling
-from longloom.common.run_folder import RunFolder
+from longloom.common.stored_arrays import read_arrays
 from longloom.spout_lm.evaluate import evaluate
 from longloom.spout_lm.load import load
 from longloom.spout_lm.presets import preset
@@ -73,7 +73,7 @@ def test_only_an_extensions_new_parameters_are_trained(tool, tmp_path):
     before, after = last_weights(taller), last_weights(run)
     moved = {name for name in before if not np.array_equal(before[name], after[name])}
     assert moved == {name for name in before if name.startswith(("layers.2.", "spout.out"))}
-    stored = RunFolder(run).checkpoints._read(4, "training")
+    stored = read_arrays(run / "checkpoints" / "4" / "training")
     assert {name for name in before if any(key.endswith(f".{name}") for key in stored)} == moved
 
 

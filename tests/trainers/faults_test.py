@@ -81,7 +81,7 @@ def test_a_disk_that_takes_no_more_leaves_the_last_checkpoint_whole(train, whole
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     result.refused("Cannot write", "too large", "same command resumes")
-    assert [path.name for path in (run / "checkpoints").iterdir()] == ["2"]
+    assert RunFolder(run).checkpoints.steps() == [2]
     assert train(run).status == 0
     assert_close(weights(run), weights(whole))
 

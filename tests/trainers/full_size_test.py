@@ -32,4 +32,4 @@ def test_the_step_lowers_and_its_state_is_split(family, tool, tmp_path, monkeypa
     for platform in ("cuda", "tpu"):
         assert "mhlo.num_partitions = 8" in traced.lower(lowering_platforms=(platform,)).as_text()
     assert task.blueprint.size > LEAST_PARAMETERS[family]
-    assert stepper.bytes_per_device("parameters") < 0.2 * 4 * task.blueprint.size
+    assert stepper.state_bytes_per_device() < 0.15 * 12 * task.blueprint.size  # 12 bytes with Adam.
