@@ -49,22 +49,39 @@ def build_optimizer(
     axes: Mapping[str, tuple[str, ...]],
     rate: Array | float,
     undecayed: Collection[str] = (),
+    norm: Array | None = None,
 ) -> optax.GradientTransformation:
-    """Returns the optimizer for one step. Its state has the same form at every rate."""
+    """Returns the optimizer for one step. Its state has the same form at every rate.
+
+    `norm` is that of the gradients, if it is already known.
+    """
     roles = {name: _role(names) for name, names in axes.items()}
     decayed = {
         name: name not in undecayed and (config.decay_all or role in ("hidden", "experts"))
         for name, role in roles.items()
     }
     return optax.named_chain(
-        ("clip", optax.clip_by_global_norm(config.clip_norm) if config.clip_norm else _NOTHING),
+        ("clip", _clipping(config.clip_norm, norm) if config.clip_norm else _NOTHING),
         ("update", _update_rule(config, roles, rate)),
         ("decay", optax.masked(optax.add_decayed_weights(-rate * config.weight_decay), decayed)),
         ("shrink", optax.add_decayed_weights(-config.shrink)),
     )
 
 
+def gradient_norm(grads: Mapping[str, Array]) -> Array:
+    """As dot products, since XLA's CPU backend would store every square before it adds them."""
+    return jnp.sqrt(sum(jnp.tensordot(x, x, x.ndim, precision="highest") for x in grads.values()))
+
+
 _NOTHING = optax.identity()
+
+
+def _clipping(most: float, norm: Array | None) -> optax.GradientTransformation:
+    def clip(grads: Any, _: Any) -> Any:
+        factor = most / jnp.maximum(most, gradient_norm(grads) if norm is None else norm)
+        return optax.tree.scale(factor, grads)
+
+    return optax.stateless(clip)
 
 
 def _role(axes: tuple[str, ...]) -> str:

@@ -14,7 +14,7 @@ from longloom.common import blocks, compiling, meshes
 from longloom.common.loss_scaling import LossScale
 from longloom.common.meshes import BY_ROWS, DATA, EVERYWHERE, FSDP, ROW_AXES
 from longloom.common.noise import Noise
-from longloom.common.optimizers import build_optimizer
+from longloom.common.optimizers import build_optimizer, gradient_norm
 from longloom.common.parameters import Parameters
 from longloom.common.task import Summed, Task
 
@@ -104,9 +104,11 @@ class Stepper:
         scale = LossScale.initial() if self._task.config.optimizer.loss_scaling else None
         return State(parameters, optimizer, key, self._task.initial_carried(), scale)
 
-    def _optimizer(self, rate: Array | float) -> optax.GradientTransformation:
+    def _optimizer(
+        self, rate: Array | float, norm: Array | None = None
+    ) -> optax.GradientTransformation:
         axes = self._trained(self._task.blueprint.axes)
-        return build_optimizer(self._task.config.optimizer, axes, rate, self._task.undecayed)
+        return build_optimizer(self._task.config.optimizer, axes, rate, self._task.undecayed, norm)
 
     def _trained(self, by_name: Mapping[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in by_name.items() if name not in self._task.frozen}
@@ -122,10 +124,11 @@ class Stepper:
             ((self._trained(self._splits), EVERYWHERE), BY_ROWS),
         )(state.parameters, key, scale, (rows, state.carried, batch))
         tokens = jnp.maximum(summed.tokens, 1)
+        norm = gradient_norm(grads) / (tokens * scale)
         grads = jax.tree.map(lambda grad: grad / (tokens * scale), grads)
         trained: Any = self._trained(state.parameters)
-        updates, optimizer = self._optimizer(rate).update(grads, state.optimizer, trained)
-        loss, norm = summed.loss / tokens, optax.tree.norm(grads)
+        updates, optimizer = self._optimizer(rate, norm).update(grads, state.optimizer, trained)
+        loss = summed.loss / tokens
         finite = jnp.isfinite(loss + norm)
         after = optax.apply_updates(trained, updates), optimizer
         trained, optimizer = optax.tree.where(finite, after, (trained, state.optimizer))

@@ -14,7 +14,8 @@ from jaxtyping import Array, Float, Int
 from longloom.common.blocks import Block
 from longloom.datasets.record_layout import NO_LABEL
 
-_BLOCK, _SMALL_BLOCK = 128, 32
+# Large blocks multiply fastest, and small ones waste least on what is left. Each divides the last.
+_BLOCKS = (384, 96, 32)
 
 
 def token_losses(
@@ -42,18 +43,25 @@ def _with_gradients(
 ) -> Any:
     """Takes the gradients along with the loss, so that no logit is kept or computed twice."""
 
+    # XLA would fold the transposition into each product, and take a slower kernel for that.
+    by_width = jax.lax.optimization_barrier(words.T)
+
     def add(rows: Array, labels: Array, sums: Any) -> tuple[Array, Any]:
         exponentials, log_sum, nats = _scores(rows, words, bias, labels)
         counted = labels != NO_LABEL
-        weight = counted * (1 + 2 * z_loss * log_sum) / exponentials.sum(axis=0)
-        grads = exponentials * weight - (jnp.arange(len(words))[:, None] == labels)
+        weight = (counted * (1 + 2 * z_loss * log_sum) / exponentials.sum(axis=0))[:, None]
         loss = nats.sum() + z_loss * jnp.square(log_sum).sum(where=counted)
-        more = loss, grads @ rows, grads.sum(axis=1)
-        return (words.T @ grads).T, jax.tree.map(jnp.add, sums, more)
+        more = loss, exponentials @ (rows * weight), exponentials @ weight[:, 0]
+        return jax.lax.optimization_barrier(by_width @ exponentials).T * weight, jax.tree.map(
+            jnp.add, sums, more
+        )
 
-    zeros = jnp.zeros((), bias.dtype), jnp.zeros_like(words), jnp.zeros_like(bias)
-    by_token, (loss, *grads) = _over_blocks(add, features, labels, zeros, features.shape[1])
-    return loss, (by_token, *grads)
+    # The labels' own part of each gradient needs no product.
+    counted = labels != NO_LABEL
+    of_words = jnp.zeros_like(words).at[labels].add(-features * counted[:, None])
+    start = jnp.zeros((), bias.dtype), of_words, jnp.zeros_like(bias).at[labels].add(-1.0 * counted)
+    by_token, (loss, *grads) = _over_blocks(add, features, labels, start, features.shape[1])
+    return loss, (by_token - words[labels] * counted[:, None], *grads)
 
 
 summed_loss.defvjp(_with_gradients, lambda _, grads, outer: (*(outer * g for g in grads), None))
@@ -79,17 +87,20 @@ def _over_blocks(
     """Returns what `compute` gives for each token, and the sums that it passes along."""
     count, wanted = len(labels), (labels != NO_LABEL).sum()
     order = jnp.argsort(labels == NO_LABEL, stable=True)
-    rows = jnp.pad(features[order], ((0, -count % _BLOCK), (0, 0)))
-    ordered = jnp.pad(labels[order], (0, -count % _BLOCK), constant_values=NO_LABEL)[:, None]
+    padding = 0, -count % _BLOCKS[-1]
+    rows = jnp.pad(features[order], (padding, (0, 0)))
+    ordered = jnp.pad(labels[order], padding, constant_values=NO_LABEL)[:, None]
 
     def step(size: int, i: Array, carry: Any) -> Any:
         block = Block(i * size, size)
         result, sums = compute(block.read(rows), block.read(ordered)[:, 0], carry[1])
         return block.write(carry[0], result), sums
 
-    # Less than half a block is left to small ones.
-    whole, carry = (wanted + _BLOCK // 2) // _BLOCK, (jnp.zeros((len(rows), result_width)), sums)
-    carry = jax.lax.fori_loop(0, whole, functools.partial(step, _BLOCK), carry)
-    small = whole * (_BLOCK // _SMALL_BLOCK), -(-wanted // _SMALL_BLOCK)
-    results, sums = jax.lax.fori_loop(*small, functools.partial(step, _SMALL_BLOCK), carry)
-    return results[jnp.argsort(order)], sums
+    carry, done = (jnp.zeros((len(rows), result_width)), sums), 0
+    wanted += -wanted % _BLOCKS[-1]
+    for size in (size for size in _BLOCKS if size <= len(rows)):
+        carry = jax.lax.fori_loop(
+            done // size, wanted // size, functools.partial(step, size), carry
+        )
+        done = wanted // size * size
+    return carry[0][jnp.argsort(order)], carry[1]
