@@ -96,7 +96,7 @@ def _over_blocks(
         result, sums = compute(block.read(rows), block.read(ordered)[:, 0], carry[1])
         return block.write(carry[0], result), sums
 
-    carry, done = (jnp.zeros((len(rows), result_width)), sums), 0
+    carry, done = (jnp.zeros((len(rows), result_width)), sums), jnp.int32(0)
     wanted += -wanted % _BLOCKS[-1]
     for size in (size for size in _BLOCKS if size <= len(rows)):
         carry = jax.lax.fori_loop(
