@@ -124,8 +124,8 @@ class Stepper:
             ((self._trained(self._splits), EVERYWHERE), BY_ROWS),
         )(state.parameters, key, scale, (rows, state.carried, batch))
         tokens = jnp.maximum(summed.tokens, 1)
-        norm = gradient_norm(grads) / (tokens * scale)
-        grads = jax.tree.map(lambda grad: grad / (tokens * scale), grads)
+        grads = jax.tree.map(lambda grad: grad / scale, grads) if state.loss_scale else grads
+        norm, grads = gradient_norm(grads) / tokens, jax.tree.map(lambda grad: grad / tokens, grads)
         trained: Any = self._trained(state.parameters)
         updates, optimizer = self._optimizer(rate, norm).update(grads, state.optimizer, trained)
         loss = summed.loss / tokens
