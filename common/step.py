@@ -125,13 +125,18 @@ class Stepper:
         )(state.parameters, key, scale, (rows, state.carried, batch))
         tokens = jnp.maximum(summed.tokens, 1)
         grads = jax.tree.map(lambda grad: grad / scale, grads) if state.loss_scale else grads
-        norm, grads = gradient_norm(grads) / tokens, jax.tree.map(lambda grad: grad / tokens, grads)
+        norm = gradient_norm(grads) / tokens
         trained: Any = self._trained(state.parameters)
-        updates, optimizer = self._optimizer(rate, norm).update(grads, state.optimizer, trained)
         loss = summed.loss / tokens
+
+        def update(trained: Any, optimizer: Any) -> Any:
+            means = jax.tree.map(lambda grad: grad / tokens, grads)
+            updates, optimizer = self._optimizer(rate, norm).update(means, optimizer, trained)
+            return optax.apply_updates(trained, updates), optimizer
+
+        # A branch, because choosing value by value would keep two copies of the state.
         finite = jnp.isfinite(loss + norm)
-        after = optax.apply_updates(trained, updates), optimizer
-        trained, optimizer = optax.tree.where(finite, after, (trained, state.optimizer))
+        trained, optimizer = jax.lax.cond(finite, update, lambda *x: x, trained, state.optimizer)
         carried = jax.tree.map(lambda x: jnp.where(jnp.isfinite(x), x, jnp.zeros_like(x)), carried)
         scaled = state.loss_scale and state.loss_scale.next(finite)
         figures = Figures(loss, summed.tokens, norm, summed.more, ~finite, state.loss_scale)
