@@ -1,9 +1,9 @@
 """Model FLOPs: the arithmetic that a step needs, whatever more it does. See docs/scaling.md."""
 
-from collections.abc import Collection
 
 from jax.sharding import Mesh
 
+from longloom.common.optimizers import TABLE_AXES
 from longloom.common.task import Task
 
 # Dense 16-bit TFLOP/s of one JAX device. The first name that is in the device's kind counts.
@@ -19,7 +19,6 @@ _PEAKS = {
     "TPU v5": 459,
     "TPU v6 lite": 918,
 }
-_LOOKED_UP: Collection[str] = ("vocab", "position", "distance")
 
 
 def per_token(task: Task) -> float:
@@ -27,7 +26,7 @@ def per_token(task: Task) -> float:
     total = 0.0
     for name, axes in task.blueprint.axes.items():
         shape = task.blueprint.shapes[name]
-        if len(axes) > 1 and (axes[0] not in _LOOKED_UP or name in task.tied):
+        if len(axes) > 1 and (axes[0] not in TABLE_AXES or name in task.tied):
             used = shape.size / (shape.shape[0] if axes[0] == "expert" else 1)
             total += used * (4 if name in task.frozen else 6)
     return total

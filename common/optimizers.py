@@ -13,6 +13,8 @@ from longloom.common.base.errors import require, require_choice
 from longloom.common.base.settings import require_at_least, require_fraction
 
 OPTIMIZERS = ("adamw", "adam", "uncorrected_adam", "adafactor", "muon", "sgd", "adagrad")
+TABLE_AXES = ("vocab", "position", "distance")
+"""A matrix whose first axis is one of these is a look-up table."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -87,7 +89,7 @@ def _clipping(most: float, norm: Array | None) -> optax.GradientTransformation:
 def _role(axes: tuple[str, ...]) -> str:
     if axes[:1] == ("expert",):
         return "experts"
-    if len(axes) == 2 and axes[0] in ("vocab", "position", "distance"):
+    if len(axes) == 2 and axes[0] in TABLE_AXES:
         return "table"
     return "hidden" if len(axes) == 2 and "vocab" not in axes else "other"
 
