@@ -1,6 +1,5 @@
 """Model FLOPs: the arithmetic that a step needs, whatever more it does. See docs/scaling.md."""
 
-
 from jax.sharding import Mesh
 
 from longloom.common.optimizers import TABLE_AXES
