@@ -78,19 +78,6 @@ def linear(
     )
 
 
-def layer_norm(width: int, epsilon: float, rngs: nnx.Rngs, gain: float = 1.0) -> nnx.LayerNorm:
-    axes = {"axes": ("embed",)}
-    return nnx.LayerNorm(
-        width,
-        epsilon=epsilon,
-        use_fast_variance=False,
-        scale_init=nnx.initializers.constant(gain),
-        scale_metadata=axes,
-        bias_metadata=axes,
-        rngs=rngs,
-    )
-
-
 def table(rows: tuple[str, int], width: int, rngs: nnx.Rngs, deviation: float = 1.0) -> nnx.Param:
     """A look-up table of normal draws."""
     values = deviation * jax.random.normal(rngs.params(), (rows[1], width))
@@ -123,10 +110,6 @@ def take_rows(x: Array, index: Int[Array, "batch head *shape"]) -> Array:
     """Returns rows of x [batch, head, row, size] for each batch row and head."""
     take = jax.vmap(jax.vmap(lambda rows, i: rows.at[i].get(mode="promise_in_bounds")))
     return take(x, index)
-
-
-def rms_normalize(x: Float[Array, "*rest size"]) -> Float[Array, "*rest size"]:
-    return x * jax.lax.rsqrt(jnp.mean(jnp.square(x), axis=-1, keepdims=True) + 1e-6)
 
 
 def rotate(

@@ -12,6 +12,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
 from longloom.common import layers
+from longloom.common.norms import LayerNorm
 from longloom.common.parameters import Blueprint
 from longloom.gpt2_qa.config import ModelConfig
 from longloom.gpt2_qa.lora import Projection
@@ -32,9 +33,9 @@ class Block(nnx.Module):
         embed, heads = ("embed", config.width), ("heads", config.width)
         hidden = ("mlp", config.ff_width or 4 * config.width)
         project = functools.partial(Projection, config=config, dtype=dtype, rngs=rngs)
-        self.attention_norm = layers.layer_norm(config.width, config.epsilon, rngs)
+        self.attention_norm = LayerNorm(config.width, config.epsilon)
         self.qkv, self.out = project(embed, ("qkv", 3 * config.width)), project(heads, embed)
-        self.ff_norm = layers.layer_norm(config.width, config.epsilon, rngs)
+        self.ff_norm = LayerNorm(config.width, config.epsilon)
         self.up, self.down = project(embed, hidden), project(hidden, embed)
         self.activation = config.activation
 
@@ -54,7 +55,7 @@ class Gpt2(nnx.Module):
         self.words = layers.table(("vocab", config.vocab_size), config.width, rngs, 0.02)
         self.positions = layers.table(("position", config.context), config.width, rngs, 0.01)
         self.blocks = nnx.List([Block(config, dtype, rngs) for _ in range(config.layers)])
-        self.final_norm = layers.layer_norm(config.width, config.epsilon, rngs)
+        self.final_norm = LayerNorm(config.width, config.epsilon)
 
     def scored_logits(self, row: Row) -> Float[Array, "scored vocab"]:
         """Only attention sees the pairs side by side and padded. The rest takes the packed row."""

@@ -1,7 +1,5 @@
 """Projections to heads, and attention over any set of keys."""
 
-import functools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -11,6 +9,8 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
 from longloom.common.layers import drop, split_heads, widened
+from longloom.common.norms import rms_normalize
+from longloom.common.reductions import row_peaks, row_sums
 from longloom.htrans.config import ModelConfig
 from longloom.htrans.dense import dense
 
@@ -18,7 +18,6 @@ Heads = Float[Array, "batch head time d"]
 
 HIDDEN = -1e6
 _NOTHING = -1e3  # The score of an extra key without a value: who sees no other gets zero.
-_FOLDED_SIZE, _MOST_PARTS = 32, 40
 
 
 class KeysAndValues(NamedTuple):
@@ -66,13 +65,11 @@ def attend(
 
 def weigh(queries: Array, keys: Array, bias: Array | None) -> tuple[Array, Array]:
     """Returns a softmax before its division: the weights, and their mass for each query."""
-    scores = widened(jnp.einsum("...qd,...kd->...qk", queries, keys))
+    scores = widened(queries @ keys.mT)
     scores = scores if bias is None else scores + bias
-    peak = _folded(jnp.maximum, jax.lax.stop_gradient(scores)).max(
-        -1, keepdims=True, initial=_NOTHING
-    )
+    peak = row_peaks(jax.lax.stop_gradient(scores), _NOTHING)
     weights = jnp.exp(scores - peak)
-    return weights, _folded(jnp.add, weights).sum(-1, keepdims=True) + jnp.exp(_NOTHING - peak)
+    return weights, row_sums(weights) + jnp.exp(_NOTHING - peak)
 
 
 def mix(weights: Array, mass: Array, values: Array) -> Array:
@@ -84,17 +81,11 @@ def hiding(visible: Bool[Array, "*shape"]) -> Float[Array, "*shape"]:
     return jnp.where(visible, 0.0, HIDDEN)
 
 
-def _folded(combine: Callable[[Array, Array], Array], x: Array) -> Array:
-    """Shortens the last axis slice by slice. XLA vectorizes that, unlike a long reduction."""
-    parts, rest = divmod(x.shape[-1], _FOLDED_SIZE)
-    return x if rest or parts > _MOST_PARTS else functools.reduce(combine, jnp.split(x, parts, -1))
-
-
 def _to_heads(config: ModelConfig, dtype: DTypeLike, rngs: nnx.Rngs) -> nnx.Linear:
     heads = ("heads", config.heads * config.head_size)
     return dense(("embed", config.width), heads, dtype, rngs)
 
 
 def _unit(x: Array) -> Array:
-    squares = jnp.square(widened(x)).sum(axis=-1, keepdims=True)
-    return (x * jax.lax.rsqrt(squares + 1e-6)).astype(x.dtype)
+    size = x.shape[-1]
+    return rms_normalize(x, 1e-6 / size) * size**-0.5

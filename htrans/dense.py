@@ -23,11 +23,6 @@ def dense(
     return linear(inputs, outputs, kernel_init=start, dtype=dtype, rngs=rngs, **options)
 
 
-def rms_norm(config: ModelConfig, rngs: nnx.Rngs) -> nnx.RMSNorm:
-    axes = {"axes": ("embed",)}
-    return nnx.RMSNorm(config.width, epsilon=config.norm_epsilon, scale_metadata=axes, rngs=rngs)
-
-
 class MLP(nnx.Module):
     def __init__(
         self,

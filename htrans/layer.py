@@ -11,10 +11,11 @@ from jaxtyping import Array, Bool, Float
 from longloom.common.blocks import Block
 from longloom.common.layers import drop, join_heads, turn
 from longloom.common.noise import Noise
+from longloom.common.norms import RMSNorm
 from longloom.htrans import attention, memory, positions, sliding
 from longloom.htrans.attention import HIDDEN, Heads, KeysAndValues, attend
 from longloom.htrans.config import DROPOUT_PLACES, ModelConfig
-from longloom.htrans.dense import MLP, dense, rms_norm
+from longloom.htrans.dense import MLP, dense
 from longloom.htrans.recurrence import Recurrence, States
 
 Stream = Float[Array, "batch time width"]
@@ -47,7 +48,7 @@ class Layer(nnx.Module):
         )
         reads_state = recurrent or config.feedback_layer is not None
         self.config, self.dtype = config, dtype
-        self.norm = rms_norm(config, rngs)
+        self.norm = RMSNorm(config.width, config.norm_epsilon)
         self.pairs = attention.KeyValueProjection(config, dtype, rngs)
         self.queries = attention.Queries(config, dtype, rngs)
         self.cross_queries = attention.Queries(config, dtype, rngs) if reads_state else None
@@ -57,7 +58,7 @@ class Layer(nnx.Module):
             self.memory_gate = nnx.Param(jnp.zeros(config.heads), axes=("heads",))
         joined = ("heads", (1 + reads_state) * config.heads * config.head_size)
         self.out = dense(joined, embed, dtype, rngs, zero=zero)
-        self.mlp_norm = rms_norm(config, rngs)
+        self.mlp_norm = RMSNorm(config.width, config.norm_epsilon)
         self.mlp = MLP(config, embed, config.ff_width, dtype, rngs, zero=zero)
 
     def empty(self, batch: int) -> Carried:

@@ -11,11 +11,12 @@ from jaxtyping import Array, Bool, Float, Int
 from longloom.common.blocks import Block
 from longloom.common.layers import table, widened
 from longloom.common.noise import Noise
+from longloom.common.norms import RMSNorm
 from longloom.common.parameters import Blueprint
 from longloom.htrans import memory, positions
 from longloom.htrans.attention import KeysAndValues
 from longloom.htrans.config import ModelConfig
-from longloom.htrans.dense import MLP, dense, rms_norm
+from longloom.htrans.dense import MLP, dense
 from longloom.htrans.layer import Carried, Layer, Rows, Stream, dropped
 from longloom.htrans.ngrams import Ngrams, Recent
 
@@ -47,7 +48,7 @@ class Decoder(nnx.Module):
         self.config, self.dtype = config, dtype
         self.embedding = table(vocab, config.width, rngs, config.embedding_deviation)
         self.layers = nnx.List([Layer(config, i, dtype, rngs) for i in range(config.layers)])
-        self.norm = rms_norm(config, rngs) if config.final_norm else None
+        self.norm = RMSNorm(config.width, config.norm_epsilon) if config.final_norm else None
         hidden = config.final_mlp_width
         self.mlp = MLP(config, embed, hidden, dtype, rngs) if hidden else None
         zero = config.zero_outputs

@@ -7,9 +7,10 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
 from longloom.common.layers import join_heads, table, widened
+from longloom.common.norms import RMSNorm
 from longloom.htrans.attention import KeysAndValues, KeyValueProjection, Queries, attend, hiding
 from longloom.htrans.config import ModelConfig
-from longloom.htrans.dense import MLP, dense, rms_norm
+from longloom.htrans.dense import MLP, dense
 
 States = Float[Array, "batch state width"]
 
@@ -50,14 +51,14 @@ class Recurrence(nnx.Module):
         self.config = config
         self.initial = table(("position", config.states), config.width, rngs, deviation=0.1)
         self.ids = table(("position", config.states), config.width, rngs)
-        self.norm = rms_norm(config, rngs)
+        self.norm = RMSNorm(config.width, config.norm_epsilon)
         self.pairs = KeyValueProjection(config, dtype, rngs)
         self.queries, self.cross_queries = (Queries(config, dtype, rngs) for _ in range(2))
         if config.layout != "single":
             self.out = dense(joined, embed, dtype, rngs)
             self.out_gate = Gate(config, joined, dtype, rngs)
         if config.layout == "dual":
-            self.mlp_norm = rms_norm(config, rngs)
+            self.mlp_norm = RMSNorm(config.width, config.norm_epsilon)
         if config.layout != "skip":
             inputs = joined if config.layout == "single" else embed
             self.mlp = MLP(config, inputs, config.ff_width, dtype, rngs)

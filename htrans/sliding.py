@@ -94,9 +94,12 @@ def _in_loops(queries: Heads, seen: KeysAndValues, band: _Band) -> Heads:
 
 
 def _forward(queries: Heads, seen: KeysAndValues, band: _Band) -> tuple[Heads, Any]:
+    columns = seen.keys.mT  # The CPU multiplies faster in this layout.
+
     def one_block(out: Heads, start: Array) -> tuple[Heads, Any]:
         own, run = band.blocks(start)
-        weights, mass = weigh(own.read(queries), run.read(seen.keys), band.bias_at(start))
+        keys = run._replace(axis=-1).read(columns).mT
+        weights, mass = weigh(own.read(queries), keys, band.bias_at(start))
         mixed = mix(drop(weights, band.dropout), mass, run.read(seen.values))
         return own.write(out, mixed), (weights, mass)
 

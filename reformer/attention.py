@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from longloom.common.layers import drop, widened
+from longloom.common.reductions import row_peaks, row_sums
 
 HIDDEN = -1e9
 # Weaker than HIDDEN, so that a token takes its own value only when it sees nothing else.
@@ -50,7 +51,7 @@ def attend(
     if bias is not None:
         scores += bias
     scores = jnp.where(visible, scores, jnp.where(itself, LAST_RESORT, HIDDEN))
-    peak = jax.lax.stop_gradient(scores).max(axis=-1, keepdims=True)
+    peak = row_peaks(jax.lax.stop_gradient(scores))
     weights = jnp.exp(scores - peak)
     mixed = jnp.einsum("...qk,...kd->...qd", drop(weights, dropout).astype(values.dtype), values)
-    return Attended(widened(mixed), weights.sum(axis=-1, keepdims=True), peak)
+    return Attended(widened(mixed), row_sums(weights), peak)

@@ -6,8 +6,9 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from longloom.common.layers import ACTIVATIONS, drop, layer_norm, linear
+from longloom.common.layers import ACTIVATIONS, drop, linear
 from longloom.common.noise import Noise
+from longloom.common.norms import LayerNorm
 from longloom.reformer.config import ModelConfig
 from longloom.reformer.reversible import Real, Stream, WindowedSublayer
 
@@ -21,7 +22,7 @@ class FeedForward(WindowedSublayer):
     def __init__(self, config: ModelConfig, dtype: DTypeLike, rngs: nnx.Rngs):
         embed, mlp = ("embed", config.width), ("mlp", config.ff_width)
         self.config = config
-        self.norm = layer_norm(config.width, config.norm_epsilon, rngs)
+        self.norm = LayerNorm(config.width, config.norm_epsilon)
         self.up = linear(embed, mlp, bias=True, dtype=dtype, rngs=rngs)
         self.down = linear(mlp, embed, bias=True, zero=config.zero_outputs, dtype=dtype, rngs=rngs)
 

@@ -11,13 +11,12 @@ from longloom.common.blocks import Block
 from longloom.common.layers import (
     drop,
     join_heads,
-    layer_norm,
     linear,
-    rms_normalize,
     rotate,
     split_heads,
 )
 from longloom.common.noise import Noise
+from longloom.common.norms import LayerNorm, rms_normalize
 from longloom.reformer import attention
 from longloom.reformer.attention import chunked, looking_back
 from longloom.reformer.config import ModelConfig
@@ -44,7 +43,7 @@ class LocalAttention(WindowedSublayer):
         keys = ("heads", config.heads * config.key_size)
         values = ("heads", config.heads * config.value_size)
         self.config = config
-        self.norm = layer_norm(config.width, config.norm_epsilon, rngs)
+        self.norm = LayerNorm(config.width, config.norm_epsilon)
         self.query = linear(embed, keys, dtype=dtype, rngs=rngs)
         if not config.local_shared_qk:
             self.key = linear(embed, keys, dtype=dtype, rngs=rngs)

@@ -21,14 +21,13 @@ from longloom.common.blocks import Block
 from longloom.common.layers import (
     drop,
     join_heads,
-    layer_norm,
     linear,
-    rms_normalize,
     split_heads,
     take_rows,
     widened,
 )
 from longloom.common.noise import Noise
+from longloom.common.norms import LayerNorm, rms_normalize
 from longloom.reformer import attention, bucket_cache
 from longloom.reformer.attention import chunked, looking_back, unchunked
 from longloom.reformer.bucket_cache import BucketCache
@@ -65,7 +64,7 @@ class LSHAttention(Sublayer):
     def __init__(self, config: ModelConfig, dtype: DTypeLike, rngs: nnx.Rngs):
         embed, values = ("embed", config.width), ("heads", config.heads * config.value_size)
         self.config = config
-        self.norm = layer_norm(config.width, config.norm_epsilon, rngs)
+        self.norm = LayerNorm(config.width, config.norm_epsilon)
         self.query = linear(
             embed, ("heads", config.heads * config.key_size), dtype=dtype, rngs=rngs
         )

@@ -12,8 +12,9 @@ from jaxtyping import Array, Bool, Float, Int
 
 from longloom.common import blocks
 from longloom.common.blocks import Block
-from longloom.common.layers import drop, layer_norm, linear, table, widened
+from longloom.common.layers import drop, linear, table, widened
 from longloom.common.noise import Noise
+from longloom.common.norms import LayerNorm
 from longloom.common.parameters import Blueprint
 from longloom.reformer.config import ModelConfig
 from longloom.reformer.feed_forward import FeedForward
@@ -50,7 +51,7 @@ class Layer(nnx.Module):
 class Head(nnx.Module):
     def __init__(self, config: ModelConfig, dtype: DTypeLike, rngs: nnx.Rngs):
         both, vocab = ("embed", 2 * config.width), ("vocab", config.vocab_size)
-        self.norm = layer_norm(2 * config.width, config.norm_epsilon, rngs)
+        self.norm = LayerNorm(2 * config.width, config.norm_epsilon)
         self.out = linear(both, vocab, bias=True, zero=config.zero_outputs, dtype=dtype, rngs=rngs)
 
     def __call__(self, streams: Pair, dropout: Array | None) -> Float[Array, "batch time vocab"]:

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from longloom.common import layers
 from longloom.common.noise import Noise
+from longloom.common.norms import LayerNorm
 from longloom.common.parameters import Blueprint
 from longloom.spout_lm.config import ModelConfig
 from longloom.spout_lm.experts import Routing, Switch
@@ -64,9 +65,9 @@ class Layer(nnx.Module):
         gain = 0.2 if config.scaled_init else 1.0
         self.qkv = linear(embed, ("qkv", 3 * config.width))
         self.out = linear(("heads", config.width), embed)
-        self.attention_norm = layers.layer_norm(config.width, config.epsilon, rngs, gain)
+        self.attention_norm = LayerNorm(config.width, config.epsilon, gain)
         self.ff = Switch(config, dtype, rngs) if switch else FeedForward(config, dtype, rngs)
-        self.ff_norm = layers.layer_norm(config.width, config.epsilon, rngs, gain)
+        self.ff_norm = LayerNorm(config.width, config.epsilon, gain)
 
 
 class Gptsan(nnx.Module):

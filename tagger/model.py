@@ -9,8 +9,9 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from longloom.common.layers import layer_norm, linear, table, widened
+from longloom.common.layers import linear, table, widened
 from longloom.common.noise import Noise
+from longloom.common.norms import LayerNorm
 from longloom.common.parameters import Blueprint
 from longloom.tagger.config import ModelConfig
 from longloom.tagger.lexicon import UNKNOWN, Lexicon, Spelled
@@ -45,7 +46,7 @@ class Tagger(nnx.Module):
             self.layers = nnx.List([BidirectionalLstm(size, width, dtype, rngs) for size in sizes])
         else:
             self.layers = nnx.List([Block(config, dtype, rngs) for _ in range(config.layers)])
-            self.norm = layer_norm(width, NORM_EPSILON, rngs)
+            self.norm = LayerNorm(width, NORM_EPSILON)
             if inputs != width:
                 self.fit = linear(("inputs", inputs), ("embed", width), dtype=dtype, rngs=rngs)
         self.classifier = _Classifier(width, vocabularies.tags, dtype, rngs)

@@ -6,8 +6,9 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
-from longloom.common.layers import attend, layer_norm, linear, split_heads, widened
+from longloom.common.layers import attend, linear, split_heads, widened
 from longloom.common.noise import Noise
+from longloom.common.norms import LayerNorm
 from longloom.tagger.config import ModelConfig
 
 NORM_EPSILON = 1e-6
@@ -30,12 +31,12 @@ class Block(nnx.Module):
             ("mlp", config.ff_width),
         )
         self.config = config
-        self.attention_norm = layer_norm(config.width, NORM_EPSILON, rngs)
+        self.attention_norm = LayerNorm(config.width, NORM_EPSILON)
         self.query = linear(embed, heads, dtype=dtype, rngs=rngs)
         self.key = linear(embed, heads, dtype=dtype, rngs=rngs)
         self.value = linear(embed, heads, dtype=dtype, rngs=rngs)
         self.out = linear(heads, embed, dtype=dtype, rngs=rngs)
-        self.mlp_norm = layer_norm(config.width, NORM_EPSILON, rngs)
+        self.mlp_norm = LayerNorm(config.width, NORM_EPSILON)
         self.widen = linear(embed, mlp, bias=True, dtype=dtype, rngs=rngs)
         self.narrow = linear(mlp, embed, bias=True, dtype=dtype, rngs=rngs)
 

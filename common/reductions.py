@@ -1,0 +1,27 @@
+"""Sums and maxima along the last axis, in a form that XLA's CPU backend vectorizes."""
+
+import functools
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+_FOLDED_SIZE, _MOST_PARTS = 32, 40
+
+
+def row_sums(x: Float[Array, "*rest size"]) -> Float[Array, "*rest 1"]:
+    return _folded(jnp.add, x).sum(-1, keepdims=True)
+
+
+def row_means(x: Float[Array, "*rest size"]) -> Float[Array, "*rest 1"]:
+    return row_sums(x) / x.shape[-1]
+
+
+def row_peaks(x: Float[Array, "*rest size"], least: float | None = None) -> Float[Array, "*rest 1"]:
+    return _folded(jnp.maximum, x).max(-1, keepdims=True, initial=least)
+
+
+def _folded(combine: Callable[[Array, Array], Array], x: Array) -> Array:
+    """Shortens the last axis slice by slice, which is faster than one long reduction."""
+    parts, rest = divmod(x.shape[-1], _FOLDED_SIZE)
+    return x if rest or parts > _MOST_PARTS else functools.reduce(combine, jnp.split(x, parts, -1))
