@@ -108,8 +108,7 @@ class LSHAttention(Sublayer):
             return vectors, self.hash(vectors, block.read(real), draws)
 
         def finish(block: Block, total: Stream) -> Stream:
-            heads = self._combine(_take(partials, block.read(layout.places)))
-            return block.add(total, self._output(heads, draws))
+            return block.add(total, self._finish(partials, block, layout, draws))
 
         length, size = streams.x.shape[1], self.block_size(streams.x, self.config.lsh_chunk)
         vectors, buckets = blocks.assemble(project_and_hash, streams.x, length, size)
@@ -125,23 +124,17 @@ class LSHAttention(Sublayer):
         length, size = streams.x.shape[1], self.block_size(streams.x, chunk)
 
         def undo_output(block: Block, carry: Any) -> Any:
-            total, dpartials, dself = carry
-            out, pull = jax.vjp(
-                lambda layer, partials: layer._output(layer._combine(partials), draws),
-                self,
-                _take(partials, block.read(layout.places)),
-            )
-            dlayer, dtaken = pull(block.read(grads.total))
-            entries = Block(block.start * rounds, block.size * rounds)
-            dpartials = jax.tree.map(entries.write, dpartials, jax.tree.map(unchunked, dtaken))
-            return block.add(total, -out), dpartials, blocks.add_trees(dself, dlayer)
+            total, dself = carry
+            out, pull = jax.vjp(lambda layer: layer._finish(partials, block, layout, draws), self)
+            return block.add(total, -out), blocks.add_trees(dself, *pull(block.read(grads.total)))
 
-        def undo_attention(block: Block, dsorted: Array) -> Array:
-            span = Block(block.start, chunk + block.size)
+        def undo_attention(block: Block, carry: tuple[Partial, Array]) -> tuple[Partial, Array]:
+            span, (partials, dsorted) = Block(block.start, chunk + block.size), carry
             entries = span.read(layout.entries)
             window = take_rows(vectors, entries[..., 0] // rounds)
-            _, pull = jax.vjp(lambda window: self._attend(window, entries, layout, draws), window)
-            return span.add(dsorted, *pull(_take(dpartials, entries[:, :, chunk:, 0])))
+            out, pull = jax.vjp(lambda window: self._attend(window, entries, layout, draws), window)
+            dwindow = pull(_take(dpartials, entries[:, :, chunk:, 0]))
+            return jax.tree.map(block.write, partials, out), span.add(dsorted, *dwindow)
 
         def undo_projection(block: Block, carry: Any) -> Any:
             dx, dself = carry
@@ -152,16 +145,17 @@ class LSHAttention(Sublayer):
         x = streams.x
         vectors = blocks.assemble(lambda block: self.project(block.read(x)), x, length, size)
         layout = self._lay_out(replay)
-        partials = self._attend_in_blocks(vectors, layout, draws, size)
-        dpartials = Partial(
-            *(blocks.zeros_after(part, part.shape, part.dtype) for part in partials)
-        )
-        start = (streams.total, dpartials, blocks.zeros_like(self))
-        total, dpartials, dself = blocks.fold(undo_output, start, length, size)
+        dpartials = self._gradient_of_partials(vectors, grads.total, layout, draws, size)
         shape = (*layout.entries.shape[:-1], vectors.shape[-1])
-        dsorted = blocks.zeros_after(dpartials.output, shape, vectors.dtype)
-        dsorted = blocks.fold(undo_attention, dsorted, length * rounds, size)
+        start = (
+            _blank(dpartials, dpartials.output),
+            blocks.zeros_after(dpartials.output, shape, vectors.dtype),
+        )
+        partials, dsorted = blocks.fold(undo_attention, start, length * rounds, size)
         dsorted = Block(length * rounds, chunk).add(dsorted, dsorted[:, :, :chunk])  # The wrap.
+        total, dself = blocks.fold(
+            undo_output, (streams.total, blocks.zeros_like(self)), length, size
+        )
         return total, *blocks.fold(undo_projection, (grads.x, dself), length, size)
 
     def empty_cache(self, batch: int, capacity: int) -> BucketCache:
@@ -202,6 +196,25 @@ class LSHAttention(Sublayer):
             return self._attend(window, entries, layout, draws)
 
         return blocks.assemble(attend, vectors, vectors.shape[2] * rounds, size)
+
+    def _gradient_of_partials(
+        self, vectors: Vectors, dout: Stream, layout: Layout, draws: Draws, size: int
+    ) -> Partial:
+        """In time order. One round is combined linearly, so XLA then drops the attention here."""
+        partials = self._attend_in_blocks(vectors, layout, draws, size)
+        rounds = self.config.lsh_rounds
+
+        def one_block(block: Block, dpartials: Partial) -> Partial:
+            taken = _take(partials, block.read(layout.places))
+            _, pull = jax.vjp(lambda taken: self._output(self._combine(taken), draws), taken)
+            dtaken = jax.tree.map(unchunked, *pull(block.read(dout)))
+            entries = Block(block.start * rounds, block.size * rounds)
+            return jax.tree.map(entries.write, dpartials, dtaken)
+
+        return blocks.fold(one_block, _blank(partials, dout), dout.shape[1], size)
+
+    def _finish(self, partials: Partial, block: Block, layout: Layout, draws: Draws) -> Stream:
+        return self._output(self._combine(_take(partials, block.read(layout.places))), draws)
 
     def _attend(self, window: Vectors, entries: Array, layout: Layout, draws: Draws) -> Partial:
         """Attends within a run of sorted chunks, of which the first gives keys only."""
@@ -270,6 +283,10 @@ class LSHAttention(Sublayer):
 
     def _output(self, heads: Array, draws: Draws) -> Stream:
         return drop(widened(self.out(join_heads(heads))), draws.output)
+
+
+def _blank(like: Partial, after: Array) -> Partial:
+    return Partial(*(blocks.zeros_after(after, part.shape, part.dtype) for part in like))
 
 
 def _take(partials: Partial, index: Array) -> Partial:
