@@ -18,7 +18,7 @@ from longloom.htrans.attention import HIDDEN, Heads, KeysAndValues, attend, hidi
 from longloom.htrans.config import ModelConfig
 
 _MOST_QUERIES = 128
-_MOST_SCORES, _MOST_LOOPS = 200_000, 4
+_MOST_SCORES, _MOST_LOOPS = 400_000, 4
 
 
 class _Band(NamedTuple):
