@@ -4,6 +4,7 @@ import dataclasses
 
 from longloom.common.base.errors import require, require_choice
 from longloom.common.base.settings import require_at_least, require_fraction
+from longloom.common.language.ngrams import check_ngrams
 from longloom.common.layers import ACTIVATIONS
 from longloom.common.task import RunConfig
 
@@ -66,7 +67,7 @@ class ModelConfig:
     feedback: bool = False
 
     def __post_init__(self) -> None:
-        sizes = "width ff_width layers heads head_size window ngram_rows"
+        sizes = "width ff_width layers heads head_size window"
         require_at_least(1, "model", self, *sizes.split())
         require_at_least(2, "model", self, "vocab_size", "segment")
         require_at_least(0, "model", self, "norm_epsilon", "final_mlp_width", "stack_window")
@@ -81,10 +82,7 @@ class ModelConfig:
                 all(-self.layers <= i < self.layers for i in getattr(self, name)),
                 f"model.{name}={getattr(self, name)} is outside model.layers={self.layers}.",
             )
-        require(
-            self.ngrams >= 0 and self.width % (self.ngrams or 1) == 0,
-            f"model.ngrams={self.ngrams} must be 0, or divide model.width={self.width}.",
-        )
+        check_ngrams(self.ngrams, self.ngram_rows, self.width)
         self._check_windows()
         self._check_positions()
         if self.memory_layers:

@@ -9,6 +9,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
 from longloom.common.blocks import Block
+from longloom.common.language.ngrams import Ngrams, Recent
 from longloom.common.layers import table, widened
 from longloom.common.noise import Noise
 from longloom.common.norms import RMSNorm
@@ -18,7 +19,6 @@ from longloom.htrans.attention import KeysAndValues
 from longloom.htrans.config import ModelConfig
 from longloom.htrans.dense import MLP, dense
 from longloom.htrans.layer import Carried, Layer, Rows, Stream, dropped
-from longloom.htrans.ngrams import Ngrams, Recent
 
 Logits = Float[Array, "batch time vocab"]
 
@@ -53,10 +53,11 @@ class Decoder(nnx.Module):
         self.mlp = MLP(config, embed, hidden, dtype, rngs) if hidden else None
         zero = config.zero_outputs
         self.out = None if config.tied_output else dense(embed, vocab, dtype, rngs, zero=zero)
-        self.ngrams = Ngrams(config, rngs) if config.ngrams else None
+        sizes = config.ngrams, config.ngram_rows, config.width
+        self.ngrams = Ngrams(*sizes, rngs) if config.ngrams else None
 
     def empty_context(self, batch: int) -> Context:
-        recent = jnp.zeros((batch, self.config.ngrams), jnp.int32) if self.ngrams else None
+        recent = self.ngrams.nothing_yet(batch) if self.ngrams else None
         return Context(
             [layer.empty(batch) for layer in self.layers], jnp.zeros(batch, bool), recent
         )
@@ -179,7 +180,7 @@ class Decoder(nnx.Module):
         config, x = self.config, self.embedding[...][tokens]
         if config.absolute_positions:
             x += positions.sinusoids(config.segment, config.width)[places]
-        if self.ngrams and recent is not None:
+        if self.ngrams:
             spelled, recent = self.ngrams(tokens, recent)
             x += spelled
         return x, recent

@@ -5,6 +5,7 @@ import math
 
 from longloom.common.base.errors import require, require_choice
 from longloom.common.base.settings import require_at_least, require_fraction
+from longloom.common.language.ngrams import check_ngrams
 from longloom.common.layers import ACTIVATIONS
 from longloom.common.task import RunConfig
 from longloom.datasets.rows import PACKINGS
@@ -26,6 +27,8 @@ class ModelConfig:
     norm_epsilon: float = 1e-6
     dropout: float = 0.0
     zero_outputs: bool = False
+    ngrams: int = 0
+    ngram_rows: int = 8192
 
     positions: str = "axial"
     max_length: int = 65_536
@@ -53,6 +56,7 @@ class ModelConfig:
         require_at_least(0, "model", self, "norm_epsilon", "stored_tokens")
         require_fraction("model", self, "dropout", "local_dropout", "lsh_dropout")
         require_choice("model.activation", self.activation, ACTIVATIONS)
+        check_ngrams(self.ngrams, self.ngram_rows, self.width)
         self._check_attention()
         self._check_positions()
 

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from longloom.common import blocks
 from longloom.common.blocks import Block
+from longloom.common.language.ngrams import Ngrams, Recent
 from longloom.common.layers import drop, linear, table, widened
 from longloom.common.noise import Noise
 from longloom.common.norms import LayerNorm
@@ -40,6 +41,7 @@ class Cache(NamedTuple):
     position: Int[Array, ""]
     draws: Draws
     sublayers: list[Any]
+    recent: Recent | None
 
 
 class Layer(nnx.Module):
@@ -67,6 +69,8 @@ class Reformer(nnx.Module):
         self.positions = build_positions(config, rngs)
         self.layers = nnx.List([Layer(kind, config, dtype, rngs) for kind in config.kinds])
         self.head = Head(config, dtype, rngs)
+        sizes = config.ngrams, config.ngram_rows, config.width
+        self.ngrams = Ngrams(*sizes, rngs) if config.ngrams else None
 
     @property
     def sublayers(self) -> list[Sublayer]:
@@ -102,35 +106,48 @@ class Reformer(nnx.Module):
     def empty_cache(self, batch: int, capacity: int) -> Cache:
         self.config.require_fits(capacity, "The prompt with its continuation")
         caches = [half.empty_cache(batch, capacity) for half in self.sublayers]
-        return Cache(jnp.int32(0), self.draw(Noise.fixed(batch)), caches)
+        recent = self.ngrams.nothing_yet(batch) if self.ngrams else None
+        return Cache(jnp.int32(0), self.draw(Noise.fixed(batch)), caches, recent)
 
     def decode(
         self, previous: Int[Array, " batch"], cache: Cache
     ) -> tuple[Float[Array, "batch vocab"], Cache]:
         """Returns the logits of the next token. At the first position, `previous` is id 0."""
         position, draws, caches = cache.position, cache.draws, []
-        x = self._embed(previous[:, None], position[None], draws)
+        x, recent = self._embed(previous[:, None], position[None], draws, cache.recent)
         streams = Pair(x, x)
         for half, drawn, kept in zip(self.sublayers, draws.sublayers, cache.sublayers, strict=True):
             out, kept = half.decode(streams.x, position, drawn, kept)
             streams = Pair(streams.x, streams.total + out)
             caches.append(kept)
-        return self.head(streams, None)[:, 0], Cache(position + 1, draws, caches)
+        return self.head(streams, None)[:, 0], Cache(position + 1, draws, caches, recent)
 
     def _streams(self, tokens: Tokens, real: Mask, draws: Draws) -> Pair:
         self.config.require_fits(tokens.shape[1], "A row")
         length = _padded_length(self.config, tokens.shape[1])
         shifted = jnp.pad(jnp.where(real, tokens, 0)[:, :-1], ((0, 0), (1, 0)))
-        x = self._embed(_pad(shifted, length), jnp.arange(length), draws)
+        x, _ = self._embed(_pad(shifted, length), jnp.arange(length), draws)
         stack = stored_stack if self._stores(tokens) else reversible_stack
         return stack(self.sublayers, x, _pad(real, length)[..., None], draws.sublayers)
 
     def _stores(self, tokens: Tokens) -> bool:
         return tokens.size <= self.config.stored_tokens
 
-    def _embed(self, tokens: Tokens, positions: Int[Array, " time"], draws: Draws) -> Stream:
-        x = drop(self.embedding[...][tokens], draws.embedding)
-        return x if self.positions is None else x + drop(self.positions(positions), draws.positions)
+    def _embed(
+        self,
+        tokens: Tokens,
+        positions: Int[Array, " time"],
+        draws: Draws,
+        recent: Recent | None = None,
+    ) -> tuple[Stream, Recent | None]:
+        x = self.embedding[...][tokens]
+        if self.ngrams:
+            spelled, recent = self.ngrams(tokens, recent)
+            x += spelled
+        x = drop(x, draws.embedding)
+        if self.positions is not None:
+            x += drop(self.positions(positions), draws.positions)
+        return x, recent
 
 
 def blueprint(config: ModelConfig, dtype: DTypeLike = jnp.float32) -> Blueprint[Reformer]:

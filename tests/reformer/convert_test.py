@@ -70,6 +70,10 @@ def test_mistakes_are_refused(tool, tmp_path):
     tool("reformer.convert", "--workdir", tmp_path / "rotary", "--export", tmp_path / "t").refused(
         "rotary"
     )
+    random_run(tmp_path / "ngrams", preset("tiny", {"model.ngrams": 2}))
+    tool("reformer.convert", "--workdir", tmp_path / "ngrams", "--export", tmp_path / "t").refused(
+        "ngrams"
+    )
     importing().refused("does not exist")
     random_run(tmp_path / "a", preset("tiny"))
     tool("reformer.convert", "--workdir", tmp_path / "a", "--export", tmp_path / "t")
