@@ -1,31 +1,20 @@
 """GPT-2, over packed pairs for training and with a cache for decoding."""
 
 import functools
-from collections.abc import Callable
-from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import optax
 from flax import nnx
 from jax.typing import DTypeLike
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from longloom.common import layers
+from longloom.common.language.slots import Extension, Slots
 from longloom.common.norms import LayerNorm
 from longloom.common.parameters import Blueprint
 from longloom.gpt2_qa.config import ModelConfig
 from longloom.gpt2_qa.lora import Projection
 from longloom.gpt2_qa.packing import Row
-
-
-class Cache(NamedTuple):
-    """Prompts are padded on the left, so that all rows write the same slot."""
-
-    keys: list[Float[Array, "batch head slot d"]]
-    values: list[Float[Array, "batch head slot d"]]
-    real: Bool[Array, "batch slot"]
-    filled: Int[Array, ""]
 
 
 class Block(nnx.Module):
@@ -76,36 +65,26 @@ class Gpt2(nnx.Module):
         counted = row.scored < len(row.tokens)
         return nats.sum(where=counted), counted.sum()
 
-    def empty_cache(self, batch: int, capacity: int) -> Cache:
+    def empty_cache(self, batch: int, capacity: int) -> Slots:
         shape = (batch, self.config.heads, capacity, self.config.width // self.config.heads)
-        keys, values = ([jnp.zeros(shape, self.dtype) for _ in self.blocks] for _ in range(2))
-        return Cache(keys, values, jnp.zeros((batch, capacity), bool), jnp.int32(0))
+        return Slots.empty(len(self.blocks), shape, self.dtype)
 
-    def prefill(self, previous: Int[Array, "batch time"], cache: Cache) -> Cache:
+    def prefill(self, previous: Int[Array, "batch time"], cache: Slots) -> Slots:
         return self._extend(previous, cache)[1]
 
     def decode(
-        self, previous: Int[Array, " batch"], cache: Cache
-    ) -> tuple[Float[Array, "batch vocab"], Cache]:
+        self, previous: Int[Array, " batch"], cache: Slots
+    ) -> tuple[Float[Array, "batch vocab"], Slots]:
         x, cache = self._extend(previous[:, None], cache)
         return self._logits(x[:, 0]), cache
 
-    def _extend(self, tokens: Int[Array, "batch time"], cache: Cache) -> tuple[Array, Cache]:
-        write: Callable[..., Array] = functools.partial(
-            jax.lax.dynamic_update_slice_in_dim, start_index=cache.filled
-        )
-        positions = cache.real.sum(axis=1, keepdims=True) + (tokens >= 0).cumsum(axis=1) - 1
-        x, real = self._embed(tokens, positions), write(cache.real, tokens >= 0, axis=1)
-        reached = jnp.arange(real.shape[1]) <= cache.filled + jnp.arange(tokens.shape[1])[:, None]
-        keys, values = [], []
-        for block, old_keys, old_values in zip(self.blocks, cache.keys, cache.values, strict=True):
-            queries, new_keys, new_values = self._split(block.queries_keys_values(x))
-            keys.append(write(old_keys, new_keys, axis=2))
-            values.append(write(old_values, new_values, axis=2))
-            x = block.finish(
-                x, layers.attend(queries, keys[-1], values[-1], reached & real[:, None, None])
-            )
-        return x, Cache(keys, values, real, cache.filled + tokens.shape[1])
+    def _extend(self, tokens: Int[Array, "batch time"], cache: Slots) -> tuple[Array, Slots]:
+        new = Extension(cache, tokens)
+        x, visible = self._embed(tokens, new.positions()), new.visible()[:, None]
+        for i, block in enumerate(self.blocks):
+            queries, keys, values = self._split(block.queries_keys_values(x))
+            x = block.finish(x, layers.attend(queries, *new.remember(i, keys, values), visible))
+        return x, new.slots
 
     def _embed(self, tokens: Array, positions: Array) -> Array:
         words = self.words[...].take(tokens, axis=0, mode="clip")
