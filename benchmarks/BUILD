@@ -20,8 +20,10 @@ py_library(
         deps = [":workloads"],
     )
     for name in [
+        "growth",
         "htrans",
         "htrans_presets",
+        "profile",
         "spout_authors",
     ]
 ]

@@ -69,7 +69,7 @@ def measure(rounds: int, models: tuple[Path, Path]) -> Comparison:
         theirs = [os.environ["LONGLOOM_PEER_PYTHON"], _SCRIPT, "tag", models[1], source]
         contestants = [
             timed("Longloom", [*ours, f"--workdir={models[0]}"], _PASSES),
-            peer("UDPipe 1", [*map(str, theirs), str(_PASSES)], _PASSES),
+            peer("UDPipe 1", [*map(str, theirs), "1"], 1),  # Its one pass takes a minute.
         ]
         return compare(contestants, words, rounds, unit="words")
 

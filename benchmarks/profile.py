@@ -1,0 +1,67 @@
+"""Shows where the time goes in the trace that a trainer saved under --profile, on a CPU.
+
+./bazel run //benchmarks:profile -- --workdir runs/books
+"""
+
+import collections
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from jax.profiler import ProfileData
+
+from longloom.common.base.errors import require
+from longloom.common.base.flags import Flags, run_tool
+from longloom.common.run_folder import WORKDIR_FLAG
+
+_IDLE, _OTHER = "idle", "elementwise"
+# XLA names a fusion after its operations, of which the last decides here.
+_KINDS = {
+    "products": r"(ynn_fusion|dot|dot_general)",
+    "reductions": r".*reduce(-window|_fusion)?",
+    "copies": r".*(copy|slice|concatenate|transpose|pad|gather|scatter|sort)(_bitcast)?(_fusion)?",
+}
+_CONTAINERS = r"while|cond|conditional|call"
+KINDS = [*_KINDS, _OTHER, _IDLE]
+
+
+def shares(folder: Path) -> dict[str, float]:
+    """Returns each kind's share of the time in the last trace under `folder`."""
+    traces = sorted(folder.rglob("*.xplane.pb"))
+    require(traces, f"{folder} has no trace. Train with --profile.")
+    operations = list(_operations(traces[-1]))
+    require(operations, f"{traces[-1]} has no operation that ran on a CPU.")
+    return _divided(operations)
+
+
+def _operations(trace: Path) -> Iterator[tuple[float, float, str]]:
+    for plane in ProfileData.from_file(str(trace)).planes:
+        for event in (event for line in plane.lines for event in line.events):
+            name = re.sub(r"(\.\d+|\.clone)+$", "", event.name)
+            if "hlo_op" in dict(event.stats) and not re.fullmatch(_CONTAINERS, name):
+                kinds = (kind for kind, names in _KINDS.items() if re.fullmatch(names, name))
+                yield event.start_ns, event.end_ns, next(kinds, _OTHER)
+
+
+def _divided(operations: Iterable[tuple[float, float, str]]) -> dict[str, float]:
+    """Operations that run at the same time share it equally."""
+    edges = sorted(
+        x for start, end, kind in operations for x in ((start, 1, kind), (end, -1, kind))
+    )
+    running: collections.Counter[str] = collections.Counter()
+    spent, last = dict.fromkeys(KINDS, 0.0), edges[0][0]
+    for time, change, kind in edges:
+        active = +running or collections.Counter([_IDLE])
+        for name, count in active.items():
+            spent[name] += (time - last) * count / active.total()
+        running[kind], last = running[kind] + change, time
+    return {kind: time / (last - edges[0][0]) for kind, time in spent.items()}
+
+
+def main(flags: Flags) -> None:
+    for kind, share in shares(Path(flags.workdir)).items():
+        print(f"{kind:12}{share:4.0%}")
+
+
+if __name__ == "__main__":
+    run_tool(__doc__, [WORKDIR_FLAG], main)
