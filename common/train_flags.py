@@ -1,20 +1,22 @@
 """The flags that every trainer has, and the settings that they stand for."""
 
 import json
-from collections.abc import Iterable, Mapping
+import shlex
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from longloom.common.base import settings
 from longloom.common.base.bindings import read_bindings
 from longloom.common.base.errors import require
-from longloom.common.base.flags import Flag, Flags
+from longloom.common.base.files import PathLike
+from longloom.common.base.flags import Flag, Flags, command
 from longloom.common.base.shares import WHOLE
 from longloom.common.base.sources import ENCODING_FLAG
 from longloom.common.hardware import HARDWARE_FLAGS, Hardware
-from longloom.common.loop import training_mesh
+from longloom.common.loop import Outcome, run_training, training_mesh
 from longloom.common.meshes import describe_mesh
 from longloom.common.optimizers import OPTIMIZERS
-from longloom.common.processes import PROCESS_FLAGS
+from longloom.common.processes import PROCESS_FLAGS, leads
 from longloom.common.step import Stepper
 from longloom.common.task import Task, with_implied
 
@@ -66,7 +68,29 @@ def read_changes(flags: Flags, own: Mapping[str, Flag], start: Mapping[str, Any]
     return with_flags(bound, flags) | {k: v for k, v in given.items() if v is not None}
 
 
-def print_dry_run(task: Task, hardware: Hardware) -> None:
+def train_or_describe(
+    task: Task,
+    hardware: Hardware,
+    flags: Flags,
+    conclude: Callable[[Outcome], None],
+    init_from: PathLike | None = None,
+    with_optimizer: bool = False,
+) -> None:
+    """Ends every `train` tool: a dry run, or training and then `conclude` in the first process."""
+    if flags.dry_run:
+        _print_dry_run(task, hardware)
+        return
+    outcome = run_training(task, flags.workdir or None, hardware, init_from, with_optimizer)
+    if leads():
+        conclude(outcome)
+
+
+def next_command(family: str, tool: str, outcome: Outcome, arguments: str) -> str:
+    workdir = shlex.quote(str(outcome.workdir))
+    return f"\nNext:\n  {command(family, tool)} --workdir {workdir} {arguments}\n"
+
+
+def _print_dry_run(task: Task, hardware: Hardware) -> None:
     """Compiles the last phase's step, without running it, to learn its memory."""
     mesh = training_mesh(task, hardware)
     stepper = Stepper(task, mesh)

@@ -3,16 +3,13 @@
 longloom gpt2_qa train --base_model distilbert/distilgpt2 --train faq.csv --workdir runs/faq
 """
 
-import shlex
-
 from longloom.common.base import settings
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike
-from longloom.common.base.flags import Flag, Flags, command, merge_flag, run_tool
+from longloom.common.base.flags import Flag, Flags, merge_flag, run_tool
 from longloom.common.hardware import GPU_FLAG, Hardware
 from longloom.common.loop import Outcome, run_training
-from longloom.common.processes import leads
-from longloom.common.train_flags import print_dry_run, read_changes, train_flags
+from longloom.common.train_flags import next_command, read_changes, train_flags, train_or_describe
 from longloom.datasets.pair_files import READING_FLAGS, PairReading
 from longloom.datasets.pairs import open_pairs
 from longloom.datasets.prepare import is_dataset
@@ -100,6 +97,11 @@ def _config(flags: Flags, base: BaseModel | None) -> Gpt2Config:
     return preset(flags.preset or usual, own | changes)
 
 
+def _print_loss(outcome: Outcome) -> None:
+    print(f"Held-out loss: {outcome.dev['loss']:.3f}")
+    print(next_command(FAMILY, "generate", outcome, "--prompt 'Your question'"), end="")
+
+
 def main(flags: Flags) -> None:
     flags = compat.translate(flags)
     merge_flag(flags, "base_model", flags.init_from, "--init_from")
@@ -110,15 +112,7 @@ def main(flags: Flags) -> None:
         flags.tokenizer = base.tokenizer_name
     tokenizer, reading = tokenizer_from_flags(flags), PairReading.from_flags(flags)
     task = _task(_config(flags, base), flags.train, flags.dev, tokenizer, base, reading, hardware)
-    if flags.dry_run:
-        print_dry_run(task, hardware)
-        return
-    outcome = run_training(task, flags.workdir, hardware)
-    if not leads():
-        return
-    arguments = f"--workdir {shlex.quote(str(outcome.workdir))} --prompt 'Your question'"
-    print(f"Held-out loss: {outcome.dev['loss']:.3f}")
-    print(f"\nNext:\n  {command(FAMILY, 'generate')} {arguments}")
+    train_or_describe(task, hardware, flags, _print_loss)
 
 
 if __name__ == "__main__":

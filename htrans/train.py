@@ -4,7 +4,9 @@ longloom htrans train --train books/ --workdir runs/books --preset memorizing --
 """
 
 import contextlib
+import functools
 import tempfile
+from collections.abc import Iterator
 
 from longloom.common.base import settings
 from longloom.common.base.errors import require
@@ -13,20 +15,19 @@ from longloom.common.base.flags import Flag, Flags, merge_flag, run_tool
 from longloom.common.base.logs import log
 from longloom.common.base.remote import local
 from longloom.common.hardware import Hardware
+from longloom.common.language.task import open_text
 from longloom.common.language.tools import print_next_steps
 from longloom.common.loop import Outcome, run_training
-from longloom.common.processes import leads
 from longloom.common.run_folder import RunFolder
 from longloom.common.task import with_implied
-from longloom.common.train_flags import print_dry_run, train_flags, with_flags
+from longloom.common.train_flags import train_flags, train_or_describe, with_flags
 from longloom.datasets.prepare import is_dataset
-from longloom.datasets.splits import open_splits
 from longloom.htrans import compat, gin_names, meliad_format, named_datasets
 from longloom.htrans.config import FAMILY, HtransConfig
 from longloom.htrans.load import load
 from longloom.htrans.presets import PRESETS, preset
 from longloom.htrans.task import HtransTask
-from longloom.tokenize.load import TOKENIZER_FLAG, inherit_tokenizer, load_tokenizer
+from longloom.tokenize.load import TOKENIZER_FLAG, load_tokenizer
 from longloom.tokenize.tokenizer import Tokenizer
 
 FLAGS = [
@@ -51,17 +52,30 @@ def train(
     grow_vocabulary: bool = True,
 ) -> Outcome:
     """Trains, or resumes. `load_dir` is like `init_from`, with the optimizer and the step too."""
-    require(init_from is None or load_dir is None, "Give --init_from or --load_dir, not both.")
     hardware = hardware or Hardware()
-    hardware.start()
-    with contextlib.ExitStack() as cleanup:
-        if load_dir is not None and not (local(load_dir) / "run.json").exists():
-            theirs, load_dir = load_dir, cleanup.enter_context(tempfile.TemporaryDirectory())
-            meliad_format.import_checkpoint(theirs, load_dir, config, tokenizer)
-        source = init_from or load_dir
-        splits = open_splits(data, dev, inherit_tokenizer(source, tokenizer), encoding)
+    with _earlier_run(init_from, load_dir, config, tokenizer, hardware) as source:
+        splits = open_text(data, dev, tokenizer, source, encoding, hardware)
         task = HtransTask(config, splits, hardware.dtype, grow_vocabulary)
         return run_training(task, workdir, hardware, source, with_optimizer=load_dir is not None)
+
+
+@contextlib.contextmanager
+def _earlier_run(
+    init_from: PathLike | None,
+    load_dir: PathLike | None,
+    config: HtransConfig,
+    tokenizer: Tokenizer | None,
+    hardware: Hardware,
+) -> Iterator[PathLike | None]:
+    """Gives the run folder to start from. A checkpoint of Meliad's becomes a temporary one."""
+    require(init_from is None or load_dir is None, "Give --init_from or --load_dir, not both.")
+    if load_dir is None or (local(load_dir) / "run.json").exists():
+        yield init_from or load_dir
+        return
+    hardware.start()
+    with tempfile.TemporaryDirectory() as folder:
+        meliad_format.import_checkpoint(load_dir, folder, config, tokenizer)
+        yield folder
 
 
 def resolve(flags: Flags) -> tuple[Flags, HtransConfig, bool]:
@@ -103,29 +117,12 @@ def main(flags: Flags) -> None:
     flags, config, grow_vocabulary = resolve(flags)
     hardware = Hardware.from_flags(flags)
     tokenizer = load_tokenizer(flags.tokenizer) if flags.tokenizer else None
-    if flags.dry_run:
-        hardware.start()
-        splits = open_splits(
-            flags.train, flags.dev, inherit_tokenizer(flags.init_from, tokenizer), flags.encoding
-        )
-        print_dry_run(HtransTask(config, splits, hardware.dtype, grow_vocabulary), hardware)
-        return
-    outcome = train(
-        config,
-        data=flags.train,
-        dev=flags.dev,
-        workdir=flags.workdir or None,
-        tokenizer=tokenizer,
-        init_from=flags.init_from,
-        load_dir=flags.load_dir or None,
-        encoding=flags.encoding,
-        hardware=hardware,
-        grow_vocabulary=grow_vocabulary,
-    )
-    if leads():
-        print_next_steps(
-            FAMILY, outcome, load(outcome.workdir, checkpoint="last", hardware=hardware)
-        )
+    load_dir = flags.load_dir or None
+    with _earlier_run(flags.init_from, load_dir, config, tokenizer, hardware) as source:
+        splits = open_text(flags.train, flags.dev, tokenizer, source, flags.encoding, hardware)
+        task = HtransTask(config, splits, hardware.dtype, grow_vocabulary)
+        conclude = functools.partial(print_next_steps, FAMILY, load, hardware)
+        train_or_describe(task, hardware, flags, conclude, source, load_dir is not None)
 
 
 if __name__ == "__main__":

@@ -3,24 +3,25 @@
 longloom reformer train --train books/ --workdir runs/books --minutes 10
 """
 
+import functools
+
 from longloom.common.base import settings
 from longloom.common.base.bindings import read_bindings
 from longloom.common.base.files import PathLike
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.hardware import Hardware
+from longloom.common.language.task import open_text
 from longloom.common.language.tools import print_next_steps
 from longloom.common.loop import Outcome, run_training
-from longloom.common.processes import leads
 from longloom.common.run_folder import RunFolder
 from longloom.common.task import with_implied
-from longloom.common.train_flags import print_dry_run, train_flags, with_flags
-from longloom.datasets.splits import open_splits
+from longloom.common.train_flags import train_flags, train_or_describe, with_flags
 from longloom.reformer import compat, gin_names
 from longloom.reformer.config import FAMILY, ReformerConfig
 from longloom.reformer.load import load
 from longloom.reformer.presets import PRESETS, preset
 from longloom.reformer.task import ReformerTask
-from longloom.tokenize.load import TOKENIZER_FLAG, inherit_tokenizer, load_tokenizer
+from longloom.tokenize.load import TOKENIZER_FLAG, load_tokenizer
 from longloom.tokenize.tokenizer import Tokenizer
 
 FLAGS = [
@@ -45,8 +46,7 @@ def train(
 ) -> Outcome:
     """Trains, or resumes, until the config's budget is spent."""
     hardware = hardware or Hardware()
-    hardware.start()
-    splits = open_splits(data, dev, inherit_tokenizer(init_from, tokenizer), encoding)
+    splits = open_text(data, dev, tokenizer, init_from, encoding, hardware)
     task = ReformerTask(config, splits, hardware.dtype, grow_vocabulary)
     return run_training(task, workdir, hardware, init_from)
 
@@ -68,28 +68,10 @@ def main(flags: Flags) -> None:
     flags, config, grow_vocabulary = resolve(flags)
     hardware = Hardware.from_flags(flags)
     tokenizer = load_tokenizer(flags.tokenizer) if flags.tokenizer else None
-    if flags.dry_run:
-        hardware.start()
-        splits = open_splits(
-            flags.train, flags.dev, inherit_tokenizer(flags.init_from, tokenizer), flags.encoding
-        )
-        print_dry_run(ReformerTask(config, splits, hardware.dtype, grow_vocabulary), hardware)
-        return
-    outcome = train(
-        config,
-        data=flags.train,
-        dev=flags.dev,
-        workdir=flags.workdir,
-        tokenizer=tokenizer,
-        init_from=flags.init_from,
-        encoding=flags.encoding,
-        hardware=hardware,
-        grow_vocabulary=grow_vocabulary,
-    )
-    if leads():
-        print_next_steps(
-            FAMILY, outcome, load(outcome.workdir, checkpoint="last", hardware=hardware)
-        )
+    splits = open_text(flags.train, flags.dev, tokenizer, flags.init_from, flags.encoding, hardware)
+    task = ReformerTask(config, splits, hardware.dtype, grow_vocabulary)
+    conclude = functools.partial(print_next_steps, FAMILY, load, hardware)
+    train_or_describe(task, hardware, flags, conclude, flags.init_from)
 
 
 if __name__ == "__main__":

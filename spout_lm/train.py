@@ -3,6 +3,7 @@
 longloom spout_lm train --train authors/ --tokenizer ja-swe36k.txt --workdir runs/authors
 """
 
+import functools
 from typing import Any
 
 from longloom.common.base import settings
@@ -13,9 +14,8 @@ from longloom.common.base.remote import local
 from longloom.common.hardware import GPU_FLAG, Hardware
 from longloom.common.language.tools import print_next_steps
 from longloom.common.loop import Outcome, run_training
-from longloom.common.processes import leads
 from longloom.common.run_folder import default_workdir
-from longloom.common.train_flags import print_dry_run, read_changes, train_flags
+from longloom.common.train_flags import read_changes, train_flags, train_or_describe
 from longloom.datasets.records import SKIP_FLAG, open_records
 from longloom.datasets.splits import default_text
 from longloom.spout_lm import compat
@@ -131,14 +131,9 @@ def main(flags: Flags) -> None:
     hardware, tokenizer = Hardware.from_flags(flags, float16=True), tokenizer_from_flags(flags)
     options = {"skip_damaged": flags.skip_damaged, "encoding": flags.encoding}
     task = _task(config, flags.train, flags.dev, tokenizer, base, options, hardware)
-    if flags.dry_run:
-        print_dry_run(task, hardware)
-        return
-    outcome = run_training(task, flags.workdir or default_workdir(task, flags.init_from), hardware)
-    if leads():
-        print_next_steps(
-            FAMILY, outcome, load(outcome.workdir, checkpoint="last", hardware=hardware)
-        )
+    flags.workdir = flags.workdir or default_workdir(task, flags.init_from)
+    conclude = functools.partial(print_next_steps, FAMILY, load, hardware)
+    train_or_describe(task, hardware, flags, conclude)
 
 
 if __name__ == "__main__":

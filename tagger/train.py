@@ -3,17 +3,14 @@
 longloom tagger train --train train.conllu --dev dev.conllu --workdir runs/tagger
 """
 
-import shlex
-
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike
-from longloom.common.base.flags import Flag, Flags, command, run_tool
+from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.hardware import Hardware
 from longloom.common.loop import Outcome, run_training
 from longloom.common.metrics import METRICS_FILE, read_rows
-from longloom.common.processes import leads
 from longloom.common.run_folder import RunFolder
-from longloom.common.train_flags import print_dry_run, read_changes, train_flags
+from longloom.common.train_flags import next_command, read_changes, train_flags, train_or_describe
 from longloom.tagger import compat
 from longloom.tagger.config import FAMILY, TaggerConfig
 from longloom.tagger.presets import PRESETS, preset
@@ -63,8 +60,7 @@ def _print_best(outcome: Outcome) -> None:
     best = next((row for row in rows if row["step"] == step), outcome.dev)
     shown = (f"{name} {best[name]:.2f}" for name in METRICS.values() if name in best)
     print(f"Held out at step {step}, the best: {', '.join(shown)}")
-    arguments = f"--workdir {shlex.quote(str(outcome.workdir))} --input text.txt"
-    print(f"\nNext:\n  {command(FAMILY, 'tag')} {arguments}")
+    print(next_command(FAMILY, "tag", outcome, "--input text.txt"), end="")
 
 
 def main(flags: Flags) -> None:
@@ -73,12 +69,7 @@ def main(flags: Flags) -> None:
     config = preset(flags.preset or "default", read_changes(flags, _SETTING_FLAGS, settings))
     hardware = Hardware.from_flags(flags)
     task = _task(config, flags.train, flags.dev, flags.init_from, flags.encoding, hardware)
-    if flags.dry_run:
-        print_dry_run(task, hardware)
-        return
-    outcome = run_training(task, flags.workdir, hardware, flags.init_from)
-    if leads():
-        _print_best(outcome)
+    train_or_describe(task, hardware, flags, _print_best, flags.init_from)
 
 
 if __name__ == "__main__":

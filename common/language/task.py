@@ -5,8 +5,12 @@ from typing import Any
 
 from longloom.common.base import settings
 from longloom.common.base.errors import require
+from longloom.common.base.files import PathLike
+from longloom.common.hardware import Hardware
 from longloom.common.task import Task
-from longloom.datasets.splits import Splits
+from longloom.datasets.splits import Splits, open_splits
+from longloom.tokenize.load import inherit_tokenizer
+from longloom.tokenize.tokenizer import Tokenizer
 
 
 class LanguageTask(Task):
@@ -23,3 +27,16 @@ class LanguageTask(Task):
 
     def save_assets(self, folder: Path) -> None:
         self.splits.tokenizer.save(folder / "tokenizer")
+
+
+def open_text(
+    data: PathLike | None,
+    dev: PathLike | None,
+    tokenizer: Tokenizer | None,
+    earlier_run: PathLike | None,
+    encoding: str,
+    hardware: Hardware,
+) -> Splits:
+    """Starts the devices first, so that a missing one is reported before text is prepared."""
+    hardware.start()
+    return open_splits(data, dev, inherit_tokenizer(earlier_run, tokenizer), encoding)

@@ -1,16 +1,15 @@
 """The command lines that language models share: `evaluate`, `generate`, and the end of `train`."""
 
 import json
-import shlex
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from longloom.common.base.errors import require
-from longloom.common.base.flags import Flag, Flags, command, write_result
+from longloom.common.base.flags import Flag, Flags, write_result
 from longloom.common.base.remote import local
 from longloom.common.base.sources import ENCODING_FLAG
 from longloom.common.base.text import TextReader, standard_input
-from longloom.common.hardware import HARDWARE_FLAGS
+from longloom.common.hardware import HARDWARE_FLAGS, Hardware
 from longloom.common.language import generation
 from longloom.common.language.evaluation import evaluate
 from longloom.common.language.network import DEFAULT_TOKENS, LanguageModel
@@ -18,6 +17,7 @@ from longloom.common.language.sampling import Sampling
 from longloom.common.loop import Outcome
 from longloom.common.metrics import add_sample
 from longloom.common.run_folder import CHECKPOINT_FLAG, WORKDIR_FLAG
+from longloom.common.train_flags import next_command
 
 DATA_FLAG = Flag("data", str, "A file, folder or quoted glob, raw or prepared.", required=True)
 LOADING_FLAGS = [
@@ -109,9 +109,12 @@ def print_samples(model: LanguageModel, flags: Flags) -> None:
         earlier = [] if last else [*earlier, text]
 
 
-def print_next_steps(family: str, outcome: Outcome, model: LanguageModel) -> None:
+def print_next_steps(
+    family: str, load: Callable[..., LanguageModel], hardware: Hardware, outcome: Outcome
+) -> None:
     """Ends a training run with its score, a sample and the command to run next."""
     write_result(f"Held-out bits per byte: {outcome.dev['bits_per_byte']:.3f}\n")
+    model = load(outcome.workdir, checkpoint="last", hardware=hardware)
     if not model.tokenizer.has_text:
         return
     sampling, prompt = Sampling(temperature=0.8), "" if model.start_token else "\n"
@@ -121,8 +124,9 @@ def print_next_steps(family: str, outcome: Outcome, model: LanguageModel) -> Non
     add_sample(outcome.workdir, outcome.step, "sample", sample)
     # A young model writes control characters, which would upset a terminal.
     shown = "".join(c if c.isprintable() or c in "\n\t" else "\ufffd" for c in sample)
-    arguments = f"--workdir {shlex.quote(str(outcome.workdir))} --prompt 'The '"
-    write_result(f"\nSample:\n{shown}\n\nNext:\n  {command(family, 'generate')} {arguments}\n")
+    write_result(
+        f"\nSample:\n{shown}\n" + next_command(family, "generate", outcome, "--prompt 'The '")
+    )
 
 
 def _typed_prompts(encoding: str) -> Iterator[str]:

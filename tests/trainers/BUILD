@@ -2,7 +2,10 @@ load("//tools:python.bzl", "py_tests")
 
 py_tests(
     name = "trainers",
-    data = ["families.py"] + glob(
+    data = [
+        "conftest.py",
+        "families.py",
+    ] + glob(
         ["stored/**"],
         allow_empty = False,
     ),

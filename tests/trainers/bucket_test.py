@@ -15,7 +15,6 @@ def new_machine(tmp_path, monkeypatch):
     monkeypatch.setattr(
         remote, "_open", lambda path: epath.Path(path.replace("gs:/", str(tmp_path)))
     )
-    monkeypatch.setattr("longloom.common.language.tools.print_next_steps", lambda *_: None)
     (tmp_path / "bucket").mkdir()
 
     def start(name):

@@ -24,8 +24,6 @@ _OWN_FLAGS = {
     "tagger": [],
 }
 
-each_family = pytest.fixture(scope="module", params=FAMILIES)
-
 
 def write_data(family, folder, more=0):
     folder.mkdir(exist_ok=True)

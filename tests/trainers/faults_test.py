@@ -13,9 +13,7 @@ from longloom.common.run_folder import RunFolder
 from longloom.common.stored_arrays import read_arrays
 from tests.trainers.families import (
     assert_close,
-    each_family,
     ended,
-    flags_of,
     logged,
     started,
     two_processes,
@@ -26,19 +24,13 @@ from tests.trainers.families import (
 STEPS = ["--steps=4", "--save_every=2", "--eval_every=4", "--mesh=data=1"]
 
 
-@each_family
-def family(request):
-    return request.param
-
-
-@pytest.fixture(scope="module")
-def flags(family, tmp_path_factory):
-    return [*flags_of(family, write_data(family, tmp_path_factory.mktemp("data"))), *STEPS]
+@pytest.fixture
+def flags(tiny):
+    return [*tiny, *STEPS]
 
 
 @pytest.fixture
-def train(family, flags, tool, monkeypatch):
-    monkeypatch.setattr("longloom.common.language.tools.print_next_steps", lambda *_: None)
+def train(family, flags, tool):
     return lambda run, *more: tool(f"{family}.train", *flags, "--workdir", run, *more)
 
 

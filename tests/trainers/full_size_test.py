@@ -23,7 +23,7 @@ LEAST_PARAMETERS = {"reformer": 1e7, "htrans": 1.5e8, "gpt2_qa": 7e8, "spout_lm"
 @pytest.mark.parametrize("family", PRESETS)
 def test_the_step_lowers_and_its_state_is_split(family, tool, tmp_path, monkeypatch):
     found = []
-    monkeypatch.setattr("longloom.common.train_flags.print_dry_run", lambda *x: found.extend(x))
+    monkeypatch.setattr("longloom.common.train_flags._print_dry_run", lambda *x: found.extend(x))
     flags = "--train", write_data(family, tmp_path), "--batch_size=8", "--dtype=bfloat16"
     assert tool(f"{family}.train", *flags, *PRESETS[family], "--dry_run").out == ""
     task, hardware = found

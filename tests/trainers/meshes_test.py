@@ -12,14 +12,11 @@ import pytest
 from longloom.common.run_folder import RunFolder
 from tests.trainers.families import (
     assert_close,
-    each_family,
     ended,
-    flags_of,
     logged,
     momentum,
     two_processes,
     weights,
-    write_data,
 )
 
 jax.config.update("jax_num_cpu_devices", 4)
@@ -29,19 +26,13 @@ SGD += [f"--gin_param={x}" for x in ("schedule.factors='constant'", "training.ke
 SGD += ["--gin_param=optimizer.clip_norm=None", "--gin_param=optimizer.momentum=0.5"]
 
 
-@each_family
-def family(request):
-    return request.param
-
-
-@pytest.fixture(scope="module")
-def flags(family, tmp_path_factory):
-    return [*flags_of(family, write_data(family, tmp_path_factory.mktemp("data"))), *SGD]
+@pytest.fixture
+def flags(tiny):
+    return [*tiny, *SGD]
 
 
 @pytest.fixture
-def train(family, flags, tool, monkeypatch):
-    monkeypatch.setattr("longloom.common.language.tools.print_next_steps", lambda *_: None)
+def train(family, flags, tool):
 
     def run(folder, mesh, *more):
         return tool(f"{family}.train", *flags, "--workdir", folder, "--mesh", mesh, *more)

@@ -15,7 +15,6 @@ EXPECTED = json.loads((STORED / "expected.json").read_text())
 @pytest.fixture(autouse=True)
 def stored(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "stored"))
-    monkeypatch.setattr("longloom.common.language.tools.print_next_steps", lambda *_: None)
 
 
 @pytest.mark.parametrize("name", EXPECTED["datasets"])
