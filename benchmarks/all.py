@@ -30,6 +30,8 @@ FLAGS = [
 ]
 _COLUMNS = {
     "rate": ("rate", "{:,.1f}"),
+    "slowest": ("slowest", "{:,.1f}"),
+    "fastest": ("fastest", "{:,.1f}"),
     "unit": ("", "{}/s"),
     "ratio": ("ratio", "{:.2f}"),
     "peak_gib": ("GiB", "{:.2f}"),

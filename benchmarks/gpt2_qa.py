@@ -12,6 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import jax
+
 from longloom.benchmarks.side_by_side import (
     Comparison,
     Contestant,
@@ -30,16 +32,20 @@ FLAGS = [
     Flag("steps", int, "Timed training steps in each process.", 4),
     Flag("rounds", int, "Processes for each contestant, in turn.", 2),
     Flag("decode", str, "Only time decoding with this run folder, and print the seconds."),
+    Flag("profile", bool, "With --decode: trace one more answer, into ./profile.", False),
 ]
 _MODEL, _PAIRS = "openai-community/gpt2", 8
 _PROMPT, _TOKENS, _ANSWERS = "The loom stood by the window, and", 64, 3
 
 
-def time_decoding(workdir: str) -> list[float]:
+def time_decoding(workdir: str, profile: bool) -> list[float]:
     """Takes prompts one after the other, as `generate` does from its standard input."""
-    prompts, sampling = [_PROMPT] * (_ANSWERS + 1), Sampling(temperature=0, min_tokens=_TOKENS)
+    prompts, sampling = [_PROMPT] * (_ANSWERS + 2), Sampling(temperature=0, min_tokens=_TOKENS)
     answers = generation.whole(load(workdir), prompts, _TOKENS, sampling, 1, 1)
-    times = [time.perf_counter() for _ in answers]
+    times = [time.perf_counter() for _ in itertools.islice(answers, _ANSWERS + 1)]
+    if profile:
+        with jax.profiler.trace("profile"):
+            next(answers)
     return [later - earlier for earlier, later in itertools.pairwise(times)]
 
 
@@ -70,12 +76,13 @@ def measure_decoding(rounds: int) -> Comparison:
             ),
             transformers(_ANSWERS, prompt=_PROMPT, tokens=_TOKENS),
         ]
+        contestants[0].takes_profile = True
         return compare(contestants, _TOKENS, rounds)
 
 
 def main(flags: Flags) -> None:
     if flags.decode:
-        print(json.dumps(time_decoding(flags.decode)))
+        print(json.dumps(time_decoding(flags.decode, flags.profile)))
     else:
         print(measure_training(flags.rounds, flags.steps), end="\n\n", flush=True)
         print(measure_decoding(flags.rounds))

@@ -5,6 +5,7 @@
 
 import itertools
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -45,7 +46,7 @@ def length(_: Path) -> list[Measured]:
 
     return [
         [row("reformer", tokens, "--preset=book") for tokens in (4096, 40_960)],
-        [row("htrans", tokens) for tokens in (4096, 40_960)],
+        [row("htrans", tokens, "--preset=xl") for tokens in (4096, 40_960)],
     ]
 
 
@@ -98,6 +99,7 @@ def main(flags: Flags) -> None:
         require_choice("--only", name, checks)
     print(f"{'':36}{'µs/token':>10}{'growth':>8}{'peak GiB':>10}")
     with tempfile.TemporaryDirectory() as folder:
+        os.environ["LONGLOOM_CACHE"] = folder
         for group in (group for name in names for group in checks[name](Path(folder))):
             costs = []
             for contestant, tokens in group:

@@ -26,16 +26,16 @@ KINDS = [*_KINDS, _OTHER, _IDLE]
 
 
 def shares(folder: Path) -> dict[str, float]:
-    """Returns each kind's share of the time in the last trace under `folder`."""
+    """Returns each kind's share of the time in the last trace under `folder`, if on a CPU."""
     traces = sorted(folder.rglob("*.xplane.pb"))
     require(traces, f"{folder} has no trace. Train with --profile.")
     operations = list(_operations(traces[-1]))
-    require(operations, f"{traces[-1]} has no operation that ran on a CPU.")
-    return _divided(operations)
+    return _divided(operations) if operations else {}
 
 
 def _operations(trace: Path) -> Iterator[tuple[float, float, str]]:
-    for plane in ProfileData.from_file(str(trace)).planes:
+    planes = ProfileData.from_file(str(trace)).planes
+    for plane in (plane for plane in planes if plane.name == "/host:CPU"):
         for event in (event for line in plane.lines for event in line.events):
             name = re.sub(r"(\.\d+|\.clone)+$", "", event.name)
             if "hlo_op" in dict(event.stats) and not re.fullmatch(_CONTAINERS, name):
@@ -59,7 +59,9 @@ def _divided(operations: Iterable[tuple[float, float, str]]) -> dict[str, float]
 
 
 def main(flags: Flags) -> None:
-    for kind, share in shares(Path(flags.workdir)).items():
+    found = shares(Path(flags.workdir))
+    require(found, "No operation in the trace ran on a CPU. Open it in XProf.")
+    for kind, share in found.items():
         print(f"{kind:12}{share:4.0%}")
 
 

@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from longloom.benchmarks.profile import shares
 from longloom.common.base.errors import UserError, require
 from longloom.common.base.logs import log
 
@@ -26,11 +27,20 @@ class Contestant:
     command: Callable[[Path], Sequence[str | Path]]
     read_seconds: Callable[[Path, str], list[float]]
     is_peer: bool = False
+    takes_profile: bool = False
     seconds: list[float] = dataclasses.field(default_factory=list)
     peak_bytes: int = 0
     first_steps: list[float] = dataclasses.field(default_factory=list)
     """For each process of one of our trainers, the seconds until its first step was done."""
     flops: list[float] = dataclasses.field(default_factory=list)
+    time_shares: dict[str, float] = dataclasses.field(default_factory=dict)
+
+    def profile(self) -> None:
+        """Runs once more, since a trace slows the steps."""
+        with tempfile.TemporaryDirectory() as name:
+            command = [*self.command(Path(name)), "--profile"]
+            subprocess.run(command, cwd=name, capture_output=True, check=True)
+            self.time_shares = shares(Path(name))
 
     def run(self) -> None:
         with tempfile.TemporaryDirectory() as name:
@@ -62,7 +72,9 @@ def trainer(name: str, family: str, flags: Sequence[str], steps: int) -> Contest
         budget = [f"--steps={steps + 1}", f"--eval_every={steps + 1}"]
         return [*program, *books(), *flags, *budget, f"--workdir={folder / 'run'}"]
 
-    return Contestant(name, command, lambda folder, _: step_seconds(folder / "run")[1:])
+    return Contestant(
+        name, command, lambda folder, _: step_seconds(folder / "run")[1:], takes_profile=True
+    )
 
 
 def timed(name: str, command: Sequence[str | Path], steps: int) -> Contestant:
@@ -120,6 +132,7 @@ class Comparison:
             "share_of_peak": statistics.median(ours.flops) / peak_flops if ours.flops else None,
             "cold_seconds": ours.first_steps[0] if ours.first_steps else None,
             "warm_seconds": ours.first_steps[-1] if ours.first_steps[1:] else None,
+            "time_shares": ours.time_shares,
         }
 
     def __str__(self) -> str:
@@ -133,6 +146,8 @@ class Comparison:
             )
             rates = "".join(f"{self.work / s:9,.{places}f}" for s in seconds)
             lines.append(f"{c.name:36}{rates}{ratio:7.2f}{c.peak_bytes / 2**30:10.2f}")
+        for c in (c for c in self.contestants if c.time_shares):
+            lines.append(", ".join(f"{kind} {share:.0%}" for kind, share in c.time_shares.items()))
         return "\n".join(lines)
 
     @property
@@ -151,8 +166,10 @@ def compare(
     extras: Sequence[Contestant] = (),
     unit: str = "tokens",
 ) -> Comparison:
-    """The contestants run once in each round, and the extras once afterwards."""
+    """The contestants run once in each round, and the extras once. Ours is then profiled."""
     require(rounds > 0, "--rounds must be at least 1.")
     for contestant in [*contestants] * rounds + [*extras]:
         contestant.run()
+    if (ours := next(c for c in contestants if not c.is_peer)).takes_profile:
+        ours.profile()
     return Comparison([*contestants, *extras], work, unit)

@@ -81,5 +81,7 @@ class Reporter(Silent):
             folder = self._folder / "profile"
             self._profile.callback(log.info, f"Saved a trace in {folder}, for XProf or Perfetto.")
             self._profile.enter_context(jax.profiler.trace(folder, create_perfetto_trace=True))
-        elif steps_done == _STEPS_BEFORE_PROFILE + _PROFILED_STEPS:
+        elif steps_done == _STEPS_BEFORE_PROFILE + _PROFILED_STEPS or (
+            self._first_step + steps_done == steps
+        ):
             self._profile.close()
