@@ -31,6 +31,11 @@ _SMALL = {
 # It sees only a few hundred tokens back, so it can read books in shuffled pieces, and learns more.
 _DEFAULT = {
     **_SMALL,
+    "model.width": 192,
+    "model.ff_width": 576,
+    "model.layers": 2,
+    "model.ngrams": 8,
+    "model.ngram_rows": 32_768,
     "model.segment": 256,
     "model.window": 64,
     "data.piece_tokens": 2048,

@@ -9,8 +9,10 @@ from longloom.reformer.config import ReformerConfig
 _DEFAULT = {
     "model.width": 128,
     "model.ff_width": 512,
-    "model.layers": 4,
-    "model.attention": ("local", "local", "lsh", "local"),
+    "model.layers": 3,
+    "model.attention": ("local", "lsh", "local"),
+    "model.ngrams": 8,
+    "model.ngram_rows": 32_768,
     "model.heads": 4,
     "model.key_size": 32,
     "model.value_size": 32,
