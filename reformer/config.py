@@ -89,7 +89,7 @@ class ModelConfig:
         require(
             self.attention and self.layers % len(self.attention) == 0,
             f"model.attention has {len(self.attention)} entries, which must divide "
-            f"model.layers={self.layers}.",
+            f"model.layers={self.layers}. Change one of them: model.attention is {self.attention}.",
         )
         require_choice("model.lsh_mode", self.lsh_mode, ("strict", "trax"))
         require(
