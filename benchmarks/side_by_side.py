@@ -16,7 +16,7 @@ from longloom.benchmarks.profile import shares
 from longloom.common.base.errors import UserError, require
 from longloom.common.base.logs import log
 
-_JUST_LOOK = os.WEXITED | os.WNOHANG | os.WNOWAIT
+_PEAK_MEMORY = sys.executable, "-P", Path(__file__).with_name("peak_memory.py")
 
 
 @dataclasses.dataclass
@@ -45,20 +45,19 @@ class Contestant:
     def run(self) -> None:
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
+            command = [*_PEAK_MEMORY, folder / "peak", *self.command(folder)]
             with (folder / "out").open("w") as out, (folder / "err").open("w") as err:
-                process = subprocess.Popen(self.command(folder), stdout=out, stderr=err)
+                process = subprocess.Popen(command, stdout=out, stderr=err)
             metrics, start = folder / "run" / "metrics.jsonl", time.monotonic()
-            while not (metrics.exists() or os.waitid(os.P_PID, process.pid, _JUST_LOOK)):
+            while not metrics.exists() and process.poll() is None:
                 time.sleep(0.1)
             self.first_steps += [time.monotonic() - start] * metrics.exists()
-            _, status, usage = os.wait4(process.pid, 0)
-            process.returncode = os.waitstatus_to_exitcode(status)
-            if process.returncode:
+            if process.wait():
                 raise UserError(f"{self.name} failed:\n{(folder / 'err').read_text()[-3000:]}")
             seconds = self.read_seconds(folder, (folder / "out").read_text())
             if metrics.exists():
                 self.flops += [row["model_flops_per_second"] for row in _steps(metrics.parent)[1:]]
-        peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+            peak = int((folder / "peak").read_text())
         self.seconds, self.peak_bytes = self.seconds + seconds, max(self.peak_bytes, peak)
         log.info(f"{self.name}: {statistics.median(seconds):.2f} s a step, {peak / 2**30:.2f} GiB")
 
