@@ -34,13 +34,15 @@ def shares(folder: Path) -> dict[str, float]:
 
 
 def _operations(trace: Path) -> Iterator[tuple[float, float, str]]:
-    planes = ProfileData.from_file(str(trace)).planes
-    for plane in (plane for plane in planes if plane.name == "/host:CPU"):
-        for event in (event for line in plane.lines for event in line.events):
-            name = re.sub(r"(\.\d+|\.clone)+$", "", event.name)
-            if "hlo_op" in dict(event.stats) and not re.fullmatch(_CONTAINERS, name):
-                kinds = (kind for kind, names in _KINDS.items() if re.fullmatch(names, name))
-                yield event.start_ns, event.end_ns, next(kinds, _OTHER)
+    planes = (x for x in ProfileData.from_file(str(trace)).planes if x.name == "/host:CPU")
+    events = [(x, dict(x.stats)) for plane in planes for line in plane.lines for x in line.events]
+    # An operation that hands its work to other threads ends with a second event, linked by an id.
+    ends = {stats["_c"]: x.end_ns for x, stats in events if x.name.startswith("end: ")}
+    for event, stats in events:
+        name = re.sub(r"(\.\d+|\.clone)+$", "", event.name)
+        if "hlo_op" in stats and not re.fullmatch(_CONTAINERS, name):
+            kinds = (kind for kind, names in _KINDS.items() if re.fullmatch(names, name))
+            yield event.start_ns, ends.get(stats.get("_p"), event.end_ns), next(kinds, _OTHER)
 
 
 def _divided(operations: Iterable[tuple[float, float, str]]) -> dict[str, float]:
