@@ -71,7 +71,7 @@ def build_optimizer(
 
 
 def gradient_norm(grads: Mapping[str, Array]) -> Array:
-    """As dot products, since XLA's CPU backend would store every square before it adds them."""
+    """Returns the Euclidean norm of all the gradients together."""
     return jnp.sqrt(sum(jnp.tensordot(x, x, x.ndim, precision="highest") for x in grads.values()))
 
 
