@@ -5,16 +5,12 @@ py_tests(
     data = [
         "conftest.py",
         "families.py",
-    ] + glob(
-        ["stored/**"],
-        allow_empty = False,
-    ),
+    ],
     tags = {
         "faults_test": "slow",
         "full_size_test": "slow",
         "kills_test": "slow",
         "meshes_test": "slow",
-        "stored_test": "slow",
     },
     deps = [
         "//gpt2_qa",
