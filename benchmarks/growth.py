@@ -105,9 +105,9 @@ def main(flags: Flags) -> None:
             for contestant, tokens in group:
                 contestant.run()
                 costs.append(1e6 * statistics.median(contestant.seconds) / tokens)
-                figures = f"{costs[-1]:10.0f}{costs[-1] / costs[0]:8.2f}"
+                metrics = f"{costs[-1]:10.0f}{costs[-1] / costs[0]:8.2f}"
                 print(
-                    f"{contestant.name:36}{figures}{contestant.peak_bytes / 2**30:10.2f}",
+                    f"{contestant.name:36}{metrics}{contestant.peak_bytes / 2**30:10.2f}",
                     flush=True,
                 )
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from longloom.benchmarks.side_by_side import Comparison, Contestant, compare, peer, trainer
 from longloom.common.base.flags import Flag, Flags, run_tool
-from longloom.common.compiling import CPU_OPTIONS
+from longloom.common.parallel.compiling import CPU_OPTIONS
 
 FLAGS = [
     Flag("steps", int, "Timed steps in each process.", 5),

@@ -12,7 +12,7 @@ from jax.profiler import ProfileData
 
 from longloom.common.base.errors import require
 from longloom.common.base.flags import Flags, run_tool
-from longloom.common.run_folder import WORKDIR_FLAG
+from longloom.common.runs.run_folder import WORKDIR_FLAG
 
 _IDLE, _OTHER = "idle", "elementwise"
 # XLA names a fusion after its operations, of which the last decides here.

@@ -42,15 +42,15 @@ def main(flags: Flags) -> None:
         )
         train(config, data=folder / "train", workdir=run, tokenizer=tokenizer)
         model = load(run)
-        figures = evaluate(model, folder / "test", classify=True)
+        metrics = evaluate(model, folder / "test", classify=True)
     print(f"| Author | Passages | Told rightly | Bits per byte | {_PROMPT}… |\n{'|---' * 5}|")
-    for author, found in figures["classes"].items():
+    for author, found in metrics["classes"].items():
         sampling = Sampling(temperature=0.7, top_k=120)
         (text,) = generate(model.steered(author), [_PROMPT], max_tokens=24, sampling=sampling)
         scores = f"{found['records']} | {found['accuracy']:.0f}% | {found['bits_per_byte']:.3f}"
         print(f"| `{author}` | {scores} | {' '.join(text.split())} |")
-    scores = f"{figures['accuracy']:.1f}% | {figures['bits_per_byte']:.3f}"
-    print(f"| All | {figures['records']} | {scores} | |")
+    scores = f"{metrics['accuracy']:.1f}% | {metrics['bits_per_byte']:.3f}"
+    print(f"| All | {metrics['records']} | {scores} | |")
 
 
 if __name__ == "__main__":

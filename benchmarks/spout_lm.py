@@ -16,14 +16,15 @@ import numpy as np
 from flax import nnx
 
 from longloom.benchmarks.side_by_side import Comparison, compare, peer, test_data, trainer
-from longloom.common import compiling, hardware
+from longloom.common import hardware
 from longloom.common.base.flags import Flag, Flags, run_tool
-from longloom.common.noise import Noise
-from longloom.datasets import tfrecord
+from longloom.common.nn.rngs import RowRngs
+from longloom.common.parallel import compiling
+from longloom.datasets.gptsan import tfrecord
 from longloom.spout_lm.config import ModelConfig
 from longloom.spout_lm.experts import Switch
 from longloom.spout_lm.pretrained import HUGGING_FACE_FIELDS
-from longloom.tokenize.controls import Controlled
+from longloom.tokenize.controls import ControlTokenizer
 from longloom.tokenize.load import load_tokenizer
 
 FLAGS = [
@@ -34,7 +35,7 @@ _ROWS, _LENGTH, _PREFIX, _MASKS = 4, 256, 64, 5
 _SIZES = {"width": 256, "heads": 4, "switch_layers": 4, "experts": 8, "expert_width": 1024}
 
 
-def write_batches(folder: Path, ids: Controlled, steps: int) -> None:
+def write_batches(folder: Path, ids: ControlTokenizer, steps: int) -> None:
     """Both sides get the same rows: a novel, with a masked prefix of 64 ids."""
     text = ids.encode((test_data() / "ja" / "natsume_soseki" / "kokoro.txt").read_text())
     rows = np.resize(text, (steps * _ROWS + 1, _LENGTH + 1)).astype(np.int64)
@@ -62,8 +63,8 @@ def time_switch_layers(counts: tuple[int, ...]) -> list[float]:
     )
 
     def summed(layer: Switch, x: Any) -> Any:
-        noise = Noise(jax.random.key(0), jax.numpy.arange(len(x)), True)
-        return jax.numpy.square(layer(x, jax.numpy.ones(x.shape[:2], bool), noise)[0]).sum()
+        rngs = RowRngs(jax.random.key(0), jax.numpy.arange(len(x)), True)
+        return jax.numpy.square(layer(x, jax.numpy.ones(x.shape[:2], bool), rngs)[0]).sum()
 
     sizes: list[Any] = [_SIZES | {"experts": count} for count in counts]
     layers = [Switch(ModelConfig(**size), "float32", nnx.Rngs(0)) for size in sizes]
@@ -82,7 +83,7 @@ def measure(rounds: int, steps: int = 8) -> Comparison:
     theirs["expert_capacity"] = ModelConfig(experts=_SIZES["experts"]).capacity(_LENGTH)
     script = Path(__file__).parent / "peers" / "spout_transformers.py"
     with tempfile.TemporaryDirectory() as folder:
-        write_batches(Path(folder), Controlled(load_tokenizer(vocabulary)), steps + 1)
+        write_batches(Path(folder), ControlTokenizer(load_tokenizer(vocabulary)), steps + 1)
         ours = [f"--gin_param=model.{name}={size}" for name, size in _SIZES.items()]
         ours += [f"--{split}={folder}/{split}.tfrecord" for split in ("train", "dev")]
         ours += [f"--tokenizer={vocabulary}", f"--batch_size={_ROWS}", "--optimizer=adamw"]

@@ -1,4 +1,20 @@
-load("//tools:python.bzl", "py_tools")
+load("//tools:python.bzl", "py_library", "py_tools")
+
+py_library(
+    name = "hardware",
+    srcs = ["hardware.py"],
+    visibility = [
+        "//common/cli:__pkg__",
+        "//common/language:__pkg__",
+        "//common/training:__pkg__",
+        "//tools:models",
+        "//tools:users",
+    ],
+    deps = [
+        "//common/base",
+        "//common/parallel",
+    ],
+)
 
 py_tools(
     name = "common",
@@ -6,13 +22,10 @@ py_tools(
         "devices",
         "report",
     ],
-    visibility = [
-        "//tools:models",
-        "//tools:users",
-    ],
+    visibility = ["//tools:users"],
     deps = [
+        ":hardware",
         "//common/base",
-        "//datasets",
-        "//tokenize",
+        "//common/runs",
     ],
 )

@@ -11,11 +11,11 @@ from typing import Self
 import jax
 from jax.sharding import Mesh
 
-from longloom.common import meshes, processes
 from longloom.common.base.cache import cache_folder
 from longloom.common.base.errors import UserError, require, require_choice
 from longloom.common.base.flags import Flag, Flags, merge_flag
 from longloom.common.base.logs import log
+from longloom.common.parallel import meshes, processes
 
 HARDWARE_FLAGS = [
     Flag("platform", str, "cpu, gpu or tpu. Default: the fastest that is there."),

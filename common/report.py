@@ -19,8 +19,8 @@ from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike, write_atomically
 from longloom.common.base.flags import Flag, Flags, run_tool, write_result
 from longloom.common.base.remote import local
-from longloom.common.metrics import METRICS_FILE, SAMPLES_FILE, read_rows
-from longloom.common.run_folder import RunFolder
+from longloom.common.runs.metrics import METRICS_FILE, SAMPLES_FILE, read_rows
+from longloom.common.runs.run_folder import RunFolder
 
 FLAGS = [
     Flag("runs", list, "Run folders. The flag's name may be left out.", [], positional=True),

@@ -9,7 +9,7 @@ py_tools(
         "records",
     ],
     visibility = [
-        "//common:__pkg__",
+        "//common/language:__pkg__",
         "//tools:models",
         "//tools:users",
     ],

@@ -13,8 +13,8 @@ from typing import Any
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike, new_folder
 from longloom.common.base.flags import Flag, Flags, run_tool
-from longloom.common.base.logs import Pace, log
-from longloom.common.base.shares import WHOLE, Share
+from longloom.common.base.logs import ThrottledLog, log
+from longloom.common.base.shard import WHOLE, Shard
 from longloom.common.base.sources import (
     INPUT_FLAGS,
     TEXT_SUFFIXES,
@@ -24,9 +24,10 @@ from longloom.common.base.sources import (
     read_parts,
 )
 from longloom.common.base.text import BLOCK_BYTES
-from longloom.datasets import arrays, parts
-from longloom.datasets.parts import MANIFEST
-from longloom.datasets.shards import SHARD_TOKENS, Encoded, Shards, write_shards
+from longloom.datasets.store import parts
+from longloom.datasets.store.parts import MANIFEST
+from longloom.datasets.store.shards import SHARD_TOKENS, Encoded, TokenStore, write_shards
+from longloom.datasets.text import arrays
 from longloom.tokenize.byte_level import GPT2_ORDER
 from longloom.tokenize.load import (
     READ_TAGS_FLAG,
@@ -61,12 +62,12 @@ def write_documents(
     require(workers is None or workers >= 1, f"--workers {workers} must be at least 1.")
     files: Sequence[Path] = find_inputs(source)
     tokenizer = tokenizer or default_tokenizer(files)
-    share = parts.share_of(shard)
-    with new_folder(parts.output_folder(output, share)) as folder:
-        files, within = parts.split_work(files, share)
+    own_shard = parts.parse_shard(shard)
+    with new_folder(parts.output_folder(output, own_shard)) as folder:
+        files, within = parts.split_work(files, own_shard)
         encoded = encode_files(files, tokenizer, reading or Reading(), workers, within)
         write_shards(encoded, tokenizer, folder, source, SHARD_TOKENS)
-        counts = Shards([folder]).counts
+        counts = TokenStore([folder]).counts
     log.info(f"Wrote {counts['documents']:,} documents, {counts['tokens']:,} tokens.")
 
 
@@ -91,7 +92,7 @@ def encode_files(
     tokenizer: Tokenizer,
     reading: Reading,
     workers: int | None = None,
-    share: Share = WHOLE,
+    own_shard: Shard = WHOLE,
 ) -> Iterator[Encoded]:
     """Yields the documents in order, with only a few blocks of text in memory at a time."""
 
@@ -102,21 +103,21 @@ def encode_files(
     texts = [file for file in files if not _is_array(file)]
     with ThreadPoolExecutor(workers) as pool:
         pending: collections.deque[Future[list[Encoded]]] = collections.deque()
-        for batch in _batches(_own(read_parts(texts, reading), share)):
+        for batch in _batches(_own(read_parts(texts, reading), own_shard)):
             pending.append(pool.submit(encode, batch))
             if len(pending) > workers:
                 yield from pending.popleft().result()
         for future in pending:
             yield from future.result()
     stored = (x for file in filter(_is_array, files) for x in arrays.read_array(file, tokenizer))
-    yield from _own(stored, share)
+    yield from _own(stored, own_shard)
 
 
-def _own(pieces: Iterable[Any], share: Share) -> Iterator[Any]:
+def _own(pieces: Iterable[Any], own_shard: Shard) -> Iterator[Any]:
     """Yields the pieces of every nth document."""
     number = 0
     for piece in pieces:
-        if number % share.parts == share.start:
+        if number % own_shard.parts == own_shard.start:
             yield piece
         number += piece.ends_document
 
@@ -126,14 +127,14 @@ def _is_array(file: Path) -> bool:
 
 
 def _batches(pieces: Iterable[Part]) -> Iterator[list[Part]]:
-    batch, size, done, pace = [], 0, 0, Pace()
+    batch, size, done, progress = [], 0, 0, ThrottledLog()
     for part in pieces:
         batch.append(part)
         size += len(part.text)
         if size >= BLOCK_BYTES or len(batch) >= _BATCH_PARTS:
             yield batch
             batch, size, done = [], 0, done + size
-            pace.tell(f"Tokenized {done / 1e6:,.0f} MB.")
+            progress.tell(f"Tokenized {done / 1e6:,.0f} MB.")
     yield batch
 
 

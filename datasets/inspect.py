@@ -12,15 +12,15 @@ from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.base.sources import ENCODING_FLAG
-from longloom.datasets.corpus import Corpus
-from longloom.datasets.pair_files import PairReading
-from longloom.datasets.pair_store import PairStore
+from longloom.datasets.gptsan.layout import NO_LABEL, Layout
+from longloom.datasets.gptsan.sources import class_numbers
+from longloom.datasets.gptsan.store import Records
 from longloom.datasets.pairs import holds_pairs, open_pairs
-from longloom.datasets.prepare import open_dataset
-from longloom.datasets.record_layout import NO_LABEL, Layout
-from longloom.datasets.record_sources import class_numbers
-from longloom.datasets.record_store import Records
+from longloom.datasets.qa.files import PairReading
+from longloom.datasets.qa.store import PairStore
 from longloom.datasets.records import holds_records, open_records
+from longloom.datasets.store.prepare import open_dataset
+from longloom.datasets.text.corpus import Corpus
 from longloom.tokenize.load import TOKENIZER_FLAG, load_tokenizer
 from longloom.tokenize.tokenizer import Tokenizer
 

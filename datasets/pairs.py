@@ -12,13 +12,13 @@ from typing import Any
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike, find_files, new_folder
 from longloom.common.base.flags import Flag, Flags, run_tool
-from longloom.common.base.logs import Pace, log
-from longloom.common.base.shares import WHOLE, Share
+from longloom.common.base.logs import ThrottledLog, log
+from longloom.common.base.shard import WHOLE, Shard
 from longloom.common.base.sources import ENCODING_FLAG, TEXT_SUFFIXES, find_sources, suffix_of
-from longloom.datasets import parts, prepare
-from longloom.datasets.pair_files import READING_FLAGS, SUFFIXES, Pair, PairReader, PairReading
-from longloom.datasets.pair_store import FORMAT, PairStore, write_store
-from longloom.datasets.parts import MANIFEST
+from longloom.datasets.qa.files import READING_FLAGS, SUFFIXES, Pair, PairReader, PairReading
+from longloom.datasets.qa.store import FORMAT, PairStore, write_store
+from longloom.datasets.store import parts, prepare
+from longloom.datasets.store.parts import MANIFEST
 from longloom.tokenize.load import (
     READ_TAGS_FLAG,
     TOKENIZER_FLAGS,
@@ -51,9 +51,9 @@ def write_pairs(
     """Tokenizes a file, folder or glob into a new folder, which appears whole or not at all."""
     require(workers is None or workers >= 1, f"--workers {workers} must be at least 1.")
     files, tokenizer = _inputs(source, tokenizer)
-    share = parts.share_of(shard)
-    with new_folder(parts.output_folder(output, share)) as folder:
-        _write(source, files, folder, tokenizer, reading or PairReading(), workers, share)
+    own_shard = parts.parse_shard(shard)
+    with new_folder(parts.output_folder(output, own_shard)) as folder:
+        _write(source, files, folder, tokenizer, reading or PairReading(), workers, own_shard)
         _report(source, PairStore([folder]))
 
 
@@ -104,10 +104,10 @@ def _write(
     tokenizer: Tokenizer,
     reading: PairReading,
     workers: int | None = None,
-    share: Share = WHOLE,
+    own_shard: Shard = WHOLE,
 ) -> None:
     notices: dict[str, dict[str, Any]] = {}
-    (files, share), pace = parts.split_work(files, share), Pace()
+    (files, own_shard), progress = parts.split_work(files, own_shard), ThrottledLog()
 
     def pairs(at_once: int) -> Iterator[Pair]:
         count = 0
@@ -121,14 +121,14 @@ def _write(
                         notice = notices.setdefault(what, {"count": 0, "first": places[0]})
                         notice["count"] += len(places)
                     count += len(found)
-                    pace.tell(f"Read {count:,} pairs.")
+                    progress.tell(f"Read {count:,} pairs.")
                     yield from found
         require(count, " ".join([f"{source} holds no pairs.", *_worded(notices)]))
 
     manifest = write_store(
-        parts.every_nth(pairs(workers or os.cpu_count() or 1), share), tokenizer, folder, source
+        parts.every_nth(pairs(workers or os.cpu_count() or 1), own_shard), tokenizer, folder, source
     )
-    FORMAT.write(folder / MANIFEST, {**manifest, "notices": {} if share.start else notices})
+    FORMAT.write(folder / MANIFEST, {**manifest, "notices": {} if own_shard.start else notices})
 
 
 def _worded(notices: dict[str, dict[str, Any]]) -> list[str]:

@@ -13,14 +13,14 @@ from longloom.common.base.files import PathLike, find_files, new_folder
 from longloom.common.base.flags import Flag, Flags, merge_flag, run_tool
 from longloom.common.base.logs import log
 from longloom.common.base.sources import INPUT_FLAGS, Reading
-from longloom.datasets import parts, prepare
-from longloom.datasets.parts import MANIFEST
-from longloom.datasets.record_layout import Layout
-from longloom.datasets.record_sources import find_classified
-from longloom.datasets.record_store import Records, index_files
-from longloom.datasets.record_writing import FORMAT, WORKERS, write_folder
-from longloom.datasets.shards import shared_tokenizer
-from longloom.tokenize.controls import Controlled
+from longloom.datasets.gptsan.layout import Layout
+from longloom.datasets.gptsan.sources import find_classified
+from longloom.datasets.gptsan.store import Records, index_files
+from longloom.datasets.gptsan.writing import FORMAT, WORKERS, write_folder
+from longloom.datasets.store import parts, prepare
+from longloom.datasets.store.parts import MANIFEST
+from longloom.datasets.store.shards import shared_tokenizer
+from longloom.tokenize.controls import ControlTokenizer
 from longloom.tokenize.load import (
     READ_TAGS_FLAG,
     TOKENIZER_FLAGS,
@@ -70,9 +70,9 @@ def write_records(
 ) -> None:
     """Writes a new folder, which appears whole or not at all."""
     sources, tokenizer = find_classified(source), tokenizer or load_tokenizer()
-    share, how = parts.share_of(shard), (layout or Layout(), reading or Reading())
-    with new_folder(parts.output_folder(output, share)) as folder:
-        write_folder(folder, sources, tokenizer, *how, seed, workers, share)
+    own_shard, how = parts.parse_shard(shard), (layout or Layout(), reading or Reading())
+    with new_folder(parts.output_folder(output, own_shard)) as folder:
+        write_folder(folder, sources, tokenizer, *how, seed, workers, own_shard)
         found = FORMAT.read(folder / MANIFEST)
     log.info(f"Wrote {found['records']:,} records of {len(found['classes'])} class(es).")
 
@@ -116,7 +116,7 @@ def open_records(
         tokenizer, classes = own, manifest["classes"]
     elif tokenizer is None:
         log.warning(f"{source} names no tokenizer. Without --tokenizer, its ids mean no text.")
-    ids = Controlled(tokenizer or PlainIds(_ORIGINAL_VOCABULARY), layout.verbatim)
+    ids = ControlTokenizer(tokenizer or PlainIds(_ORIGINAL_VOCABULARY), layout.verbatim)
     readable, entries, length, skipped = index_files(files, ids, length, skip_damaged)
     for number, file in enumerate(files if folders else []):
         found, written = (

@@ -1,18 +1,11 @@
-load("//tools:python.bzl", "py_tools")
+load("//tools:python.bzl", "py_model")
 
-py_tools(
+py_model(
     name = "gpt2_qa",
     tools = [
         "convert",
         "evaluate",
         "generate",
         "train",
-    ],
-    visibility = ["//tools:users"],
-    deps = [
-        "//common",
-        "//common/base",
-        "//datasets",
-        "//tokenize",
     ],
 )

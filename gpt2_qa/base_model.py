@@ -6,15 +6,16 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from longloom.common import tensorflow_weights, torch_weights
 from longloom.common.base import checksums, hub, settings
+from longloom.common.base.checksums import fingerprint
 from longloom.common.base.errors import UserError, require
-from longloom.common.base.files import PathLike, fingerprint, read_json
+from longloom.common.base.files import PathLike, read_json
 from longloom.common.base.logs import log
 from longloom.common.base.remote import local
-from longloom.common.parameters import Parameters
-from longloom.common.run_folder import RunFolder
-from longloom.gpt2_qa import hugging_face, weight_names
+from longloom.common.nn.parameters import Parameters
+from longloom.common.runs.run_folder import RunFolder
+from longloom.common.weights import tensorflow_weights, torch_weights
+from longloom.gpt2_qa.compat import hugging_face, weight_names
 from longloom.gpt2_qa.config import FAMILY, Gpt2Config, ModelConfig
 from longloom.gpt2_qa.load import merged_parameters
 from longloom.tokenize.load import has_tokenizer, load_tokenizer

@@ -7,11 +7,11 @@ longloom gpt2_qa convert --workdir runs/faq --export faq_model/
 from longloom.common.base.files import PathLike, new_folder
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.base.logs import log
-from longloom.common.checkpoints import Position
-from longloom.common.language.tools import is_export
-from longloom.common.run_folder import CHECKPOINT_FLAG, write_imported
-from longloom.gpt2_qa import hugging_face
+from longloom.common.cli.generate import is_export
+from longloom.common.runs.checkpoints import Position
+from longloom.common.runs.run_folder import CHECKPOINT_FLAG, write_imported
 from longloom.gpt2_qa.base_model import open_base_model
+from longloom.gpt2_qa.compat import hugging_face
 from longloom.gpt2_qa.config import FAMILY
 from longloom.gpt2_qa.load import load
 from longloom.gpt2_qa.presets import preset

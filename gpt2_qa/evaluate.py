@@ -8,16 +8,16 @@ import json
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike, write_atomically
 from longloom.common.base.flags import Flag, Flags, run_tool
-from longloom.common.base.logs import Pace, log
+from longloom.common.base.logs import ThrottledLog, log
 from longloom.common.base.remote import local
 from longloom.common.base.sources import ENCODING_FLAG
+from longloom.common.cli.generate import DATA_FLAG
 from longloom.common.hardware import explain_out_of_memory
 from longloom.common.language import generation
 from longloom.common.language.sampling import Sampling
-from longloom.common.language.tools import DATA_FLAG
-from longloom.common.meshes import place_parameters
-from longloom.datasets.pair_files import READING_FLAGS, PairReading
+from longloom.common.parallel.meshes import place_parameters
 from longloom.datasets.pairs import open_pairs
+from longloom.datasets.qa.files import READING_FLAGS, PairReading
 from longloom.gpt2_qa.examples import Examples
 from longloom.gpt2_qa.generate import DECODING_FLAGS, sampling_from_flags
 from longloom.gpt2_qa.load import LOADING_FLAGS, PairModel, load_from_flags
@@ -62,9 +62,9 @@ def evaluate(
         write_atomically(output, "".join(lines).encode(errors="surrogateescape"))
     scores = answer_scores([answers[source] for source in references], list(references.values()))
     log.info(f"BLEU is {scores['bleu']:.2f}. Computing the loss of all {len(store):,} pairs.")
-    scorer = Scorer(model.blueprint, model.mesh, Examples.whole(store, model.config, data))
+    scorer = Scorer(model.abstract_model, model.mesh, Examples.whole(store, model.config, data))
     with explain_out_of_memory("Lower --mesh."):
-        loss = scorer(place_parameters(model.parameters, model.blueprint, model.mesh))
+        loss = scorer(place_parameters(model.parameters, model.abstract_model, model.mesh))
     return {"pairs": len(store), "sources": len(references), **scores, **loss}
 
 
@@ -77,16 +77,16 @@ def _answer(
 ) -> dict[str, str]:
     # Sources of like length need little padding, and their answers end at about the same time.
     prompts, sampling = sorted(sources, key=len), sampling or Sampling(temperature=0)
-    answers, pace = {}, Pace()
+    answers, progress = {}, ThrottledLog()
     for source, answer in generation.whole(model, prompts, max_tokens, sampling, 1, batch_size):
         answers[source] = answer
-        pace.tell(f"Answered {len(answers):,} of {len(sources):,}.")
+        progress.tell(f"Answered {len(answers):,} of {len(sources):,}.")
     return answers
 
 
 def main(flags: Flags) -> None:
     sampling, reading = sampling_from_flags(flags), PairReading.from_flags(flags)
-    figures = evaluate(
+    metrics = evaluate(
         load_from_flags(flags),
         flags.data,
         sampling=sampling,
@@ -95,7 +95,7 @@ def main(flags: Flags) -> None:
         reading=reading,
         predictions=flags.predictions,
     )
-    print(json.dumps(figures))
+    print(json.dumps(metrics))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,8 @@ import numpy as np
 
 from longloom.common.base.errors import require
 from longloom.common.base.logs import log
-from longloom.datasets.pair_store import PairStore
+from longloom.datasets.qa.store import PairStore
+from longloom.datasets.store.splits import held_out_groups
 from longloom.gpt2_qa.config import Gpt2Config
 
 _FEWEST_TO_SPLIT = 1000
@@ -79,7 +80,6 @@ def hold_out(examples: Examples, name: object) -> tuple[Examples, Examples]:
     questions = examples.store.checksums[examples.chosen, 0]
     _, group, copies = np.unique(questions, return_inverse=True, return_counts=True)
     wanted = min(len(examples) // _HELD_OUT_SHARE, _MOST_HELD_OUT)
-    few = copies <= max(wanted, copies.min())
-    held = (few & (np.cumsum(copies * few) - copies < wanted))[group]
+    held = held_out_groups(copies, wanted, largest=max(wanted, copies.min()))[group]
     require(not held.all(), f"{name} has one question only, so none can be held out. Give --dev.")
     return examples.select(~held), examples.select(held)

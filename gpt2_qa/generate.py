@@ -7,7 +7,8 @@ import json
 import re
 
 from longloom.common.base.flags import Flag, Flags, run_tool, write_result
-from longloom.common.language import generation, tools
+from longloom.common.cli import generate as tools
+from longloom.common.language import generation
 from longloom.common.language.sampling import Sampling
 from longloom.gpt2_qa.load import LOADING_FLAGS, load_from_flags
 

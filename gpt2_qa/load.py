@@ -11,11 +11,11 @@ from longloom.common.base.flags import Flag, Flags
 from longloom.common.base.logs import log
 from longloom.common.hardware import HARDWARE_FLAGS, Hardware
 from longloom.common.language.network import LanguageModel
-from longloom.common.parameters import Parameters
-from longloom.common.run_folder import CHECKPOINT_FLAG, WORKDIR_FLAG, RunFolder
+from longloom.common.nn.parameters import Parameters
+from longloom.common.runs.run_folder import CHECKPOINT_FLAG, WORKDIR_FLAG, RunFolder
 from longloom.gpt2_qa import lora
 from longloom.gpt2_qa.config import FAMILY, Gpt2Config
-from longloom.gpt2_qa.model import blueprint
+from longloom.gpt2_qa.model import abstract_model
 from longloom.tokenize.load import READ_TAGS_FLAG, load_tokenizer
 
 LOADING_FLAGS = [
@@ -63,10 +63,10 @@ def load(
     )
     config = settings.override(trained, changes)
     hardware.start()
-    model = blueprint(config.model, hardware.dtype)
+    model = abstract_model(config.model, hardware.dtype)
     return PairModel(
         config=config,
-        blueprint=model,
+        abstract_model=model,
         parameters=merged_parameters(run, trained, step),
         tokenizer=load_tokenizer(run.path, read_tags=read_tags),
         mesh=hardware.build_mesh(model.size),
@@ -81,7 +81,7 @@ def load(
 
 def merged_parameters(run: RunFolder, config: Gpt2Config, step: int) -> Parameters:
     parameters = run.checkpoints.parameters(step)
-    blueprint(config.model).check(parameters, f"Step {step} of {run.path}")
+    abstract_model(config.model).check(parameters, f"Step {step} of {run.path}")
     return lora.merged(parameters, config.model.lora_scale)
 
 

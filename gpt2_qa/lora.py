@@ -5,8 +5,8 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from longloom.common import layers
-from longloom.common.parameters import Parameters
+from longloom.common.nn import layers
+from longloom.common.nn.parameters import Parameters
 from longloom.gpt2_qa.config import ModelConfig
 
 _DOWN, _UP = ".lora_down.kernel", ".lora_up.kernel"

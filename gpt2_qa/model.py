@@ -8,10 +8,10 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
-from longloom.common import layers
-from longloom.common.language.slots import Extension, Slots
-from longloom.common.norms import LayerNorm
-from longloom.common.parameters import Blueprint
+from longloom.common.nn import layers
+from longloom.common.nn.kv_cache import CacheUpdate, KVCache
+from longloom.common.nn.norms import LayerNorm
+from longloom.common.nn.parameters import AbstractModel
 from longloom.gpt2_qa.config import ModelConfig
 from longloom.gpt2_qa.lora import Projection
 from longloom.gpt2_qa.packing import Row
@@ -65,21 +65,21 @@ class Gpt2(nnx.Module):
         counted = row.scored < len(row.tokens)
         return nats.sum(where=counted), counted.sum()
 
-    def empty_cache(self, batch: int, capacity: int) -> Slots:
+    def empty_cache(self, batch: int, capacity: int) -> KVCache:
         shape = (batch, self.config.heads, capacity, self.config.width // self.config.heads)
-        return Slots.empty(len(self.blocks), shape, self.dtype)
+        return KVCache.empty(len(self.blocks), shape, self.dtype)
 
-    def prefill(self, previous: Int[Array, "batch time"], cache: Slots) -> Slots:
+    def prefill(self, previous: Int[Array, "batch time"], cache: KVCache) -> KVCache:
         return self._extend(previous, cache)[1]
 
     def decode(
-        self, previous: Int[Array, " batch"], cache: Slots
-    ) -> tuple[Float[Array, "batch vocab"], Slots]:
+        self, previous: Int[Array, " batch"], cache: KVCache
+    ) -> tuple[Float[Array, "batch vocab"], KVCache]:
         x, cache = self._extend(previous[:, None], cache)
         return self._logits(x[:, 0]), cache
 
-    def _extend(self, tokens: Int[Array, "batch time"], cache: Slots) -> tuple[Array, Slots]:
-        new = Extension(cache, tokens)
+    def _extend(self, tokens: Int[Array, "batch time"], cache: KVCache) -> tuple[Array, KVCache]:
+        new = CacheUpdate(cache, tokens)
         x, visible = self._embed(tokens, new.positions()), new.visible()[:, None]
         for i, block in enumerate(self.blocks):
             queries, keys, values = self._split(block.queries_keys_values(x))
@@ -96,7 +96,7 @@ class Gpt2(nnx.Module):
 
     def _logits(self, x: Float[Array, "rows width"]) -> Float[Array, "rows vocab"]:
         x, words = self.final_norm(x).astype(self.dtype), self.words[...].astype(self.dtype)
-        return layers.widened(jnp.einsum("rw,vw->rv", x, words))
+        return layers.upcast(jnp.einsum("rw,vw->rv", x, words))
 
 
 def _take(x: Float[Array, "rows size"], index: Int[Array, "*shape"]) -> Float[Array, "*shape size"]:
@@ -104,5 +104,5 @@ def _take(x: Float[Array, "rows size"], index: Int[Array, "*shape"]) -> Float[Ar
     return x.at[index].get(mode="fill", fill_value=0)
 
 
-def blueprint(config: ModelConfig, dtype: DTypeLike = "float32") -> Blueprint[Gpt2]:
-    return Blueprint(lambda rngs: Gpt2(config, dtype, rngs))
+def abstract_model(config: ModelConfig, dtype: DTypeLike = "float32") -> AbstractModel[Gpt2]:
+    return AbstractModel(lambda rngs: Gpt2(config, dtype, rngs))

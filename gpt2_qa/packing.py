@@ -15,7 +15,7 @@ import jax
 import numpy as np
 from jaxtyping import Int
 
-from longloom.common.base.shares import WHOLE, Share
+from longloom.common.base.shard import WHOLE, Shard
 from longloom.gpt2_qa.examples import Example, Examples
 
 _DEALT_STEPS = 256
@@ -82,7 +82,7 @@ class Packer:
         self._most = np.array([self._pairs * inputs, self._pairs * labels, inputs])
         self._base = _MARGIN * np.quantile(needs, _TYPICAL, axis=0)
 
-    def __call__(self, step: np.ndarray, share: Share = WHOLE) -> Row:
+    def __call__(self, step: np.ndarray, shard: Shard = WHOLE) -> Row:
         """Negative numbers in `step` stand for no example."""
         hands = self._split(step)
         needs = np.maximum(self._needs(hands), np.minimum(_FLOORS, self._base))
@@ -91,7 +91,7 @@ class Packer:
         tokens, labels, longest = np.minimum(shape, shape[0]).tolist()
         rows = [
             pack([self._examples[i] for i in hand[hand >= 0]], self._pairs, tokens, labels, longest)
-            for hand in hands[share.of(len(hands))]
+            for hand in hands[shard.of(len(hands))]
         ]
         return jax.tree.map(lambda *parts: np.stack(parts), *rows)
 
@@ -108,7 +108,7 @@ class Packer:
 
 def training_batches(
     examples: Examples, pairs: int, rows: int, seed: int
-) -> Callable[[int, Share], Row]:
+) -> Callable[[int, Shard], Row]:
     """The pairs of step n depend only on the seed, the data and n, and not on `rows`.
 
     They come from one shuffled epoch after the other, and move only within 256 steps and an epoch.
@@ -130,7 +130,7 @@ def training_batches(
         return np.random.default_rng([seed, number, 1]).permutation(dealt)
 
     packer = Packer(examples, rows, np.vstack([stretch(i) for i in range(_DEALT_STEPS // steps)]))
-    return lambda n, share: packer(stretch(n // steps)[n % steps], share)
+    return lambda n, shard: packer(stretch(n // steps)[n % steps], shard)
 
 
 def scoring_batches(examples: Examples, pairs: int, rows: int) -> grain.MapDataset[Row]:

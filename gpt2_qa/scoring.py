@@ -5,8 +5,8 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array
 
-from longloom.common import meshes
-from longloom.common.parameters import Blueprint, Parameters
+from longloom.common.nn.parameters import AbstractModel, Parameters
+from longloom.common.parallel import meshes
 from longloom.gpt2_qa.examples import Examples
 from longloom.gpt2_qa.model import Gpt2
 from longloom.gpt2_qa.packing import Row, scoring_batches
@@ -20,9 +20,9 @@ def rows_loss(model: Gpt2, rows: Row) -> tuple[Array, Array]:
 
 
 class Scorer:
-    def __init__(self, blueprint: Blueprint[Gpt2], mesh: Mesh, examples: Examples):
+    def __init__(self, abstract_model: AbstractModel[Gpt2], mesh: Mesh, examples: Examples):
         def summed(parameters: Parameters, rows: Row) -> Array:
-            return rows_loss(blueprint.bind(parameters), rows)[0][None]
+            return rows_loss(abstract_model.bind(parameters), rows)[0][None]
 
         self._summed, self._labels = meshes.by_rows(summed, mesh), int(examples.sizes[:, 1].sum())
         groups = meshes.row_groups(mesh)

@@ -7,14 +7,14 @@ from longloom.common.base import settings
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike
 from longloom.common.base.flags import Flag, Flags, merge_flag, run_tool
+from longloom.common.cli.train import next_command, read_changes, train_flags, train_or_describe
 from longloom.common.hardware import GPU_FLAG, Hardware
-from longloom.common.loop import Outcome, run_training
-from longloom.common.train_flags import next_command, read_changes, train_flags, train_or_describe
-from longloom.datasets.pair_files import READING_FLAGS, PairReading
+from longloom.common.training.loop import Outcome, run_training
 from longloom.datasets.pairs import open_pairs
-from longloom.datasets.prepare import is_dataset
-from longloom.gpt2_qa import compat
+from longloom.datasets.qa.files import READING_FLAGS, PairReading
+from longloom.datasets.store.prepare import is_dataset
 from longloom.gpt2_qa.base_model import BaseModel, open_base_model
+from longloom.gpt2_qa.compat import flags as compat
 from longloom.gpt2_qa.config import FAMILY, Gpt2Config
 from longloom.gpt2_qa.presets import PRESETS, preset
 from longloom.gpt2_qa.task import PairTask

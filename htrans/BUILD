@@ -1,19 +1,12 @@
-load("//tools:python.bzl", "py_tools")
+load("//tools:python.bzl", "py_model")
 
-py_tools(
+py_model(
     name = "htrans",
-    data = glob(["configs/**/*.gin"]),
+    data = glob(["compat/configs/**/*.gin"]),
     tools = [
         "convert",
         "evaluate",
         "generate",
         "train",
-    ],
-    visibility = ["//tools:users"],
-    deps = [
-        "//common",
-        "//common/base",
-        "//datasets",
-        "//tokenize",
     ],
 )

@@ -8,9 +8,9 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
-from longloom.common.layers import drop, split_heads, widened
-from longloom.common.norms import rms_normalize
-from longloom.common.reductions import row_peaks, row_sums
+from longloom.common.nn.layers import drop, split_heads, upcast
+from longloom.common.nn.norms import rms_normalize
+from longloom.common.nn.reductions import row_peaks, row_sums
 from longloom.htrans.config import ModelConfig
 from longloom.htrans.dense import dense
 
@@ -65,7 +65,7 @@ def attend(
 
 def weigh(queries: Array, keys: Array, bias: Array | None) -> tuple[Array, Array]:
     """Returns a softmax before its division: the weights, and their mass for each query."""
-    scores = widened(queries @ keys.mT)
+    scores = upcast(queries @ keys.mT)
     scores = scores if bias is None else scores + bias
     peak = row_peaks(jax.lax.stop_gradient(scores), _NOTHING)
     weights = jnp.exp(scores - peak)

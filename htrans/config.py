@@ -4,9 +4,9 @@ import dataclasses
 
 from longloom.common.base.errors import require, require_choice
 from longloom.common.base.settings import require_at_least, require_fraction
-from longloom.common.language.ngrams import check_ngrams
-from longloom.common.layers import ACTIVATIONS
-from longloom.common.task import RunConfig
+from longloom.common.nn.layers import ACTIVATIONS
+from longloom.common.nn.ngrams import check_ngrams
+from longloom.common.training.task import RunConfig
 
 FAMILY = "htrans"
 QUIRKS = (

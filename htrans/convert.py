@@ -10,8 +10,9 @@ from longloom.common.base import settings
 from longloom.common.base.files import PathLike
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.base.logs import log
-from longloom.htrans import compat, gin_names
-from longloom.htrans.meliad_format import import_checkpoint
+from longloom.htrans.compat import flags as compat
+from longloom.htrans.compat import gin_names
+from longloom.htrans.compat.meliad_format import import_checkpoint
 from longloom.tokenize.load import load_tokenizer
 from longloom.tokenize.tokenizer import Tokenizer
 

@@ -6,7 +6,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array
 
-from longloom.common.layers import ACTIVATIONS, Linear, linear
+from longloom.common.nn.layers import ACTIVATIONS, Linear, linear
 from longloom.htrans.config import ModelConfig
 
 

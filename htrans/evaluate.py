@@ -14,14 +14,14 @@ from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.base.logs import log
 from longloom.common.base.remote import local
 from longloom.common.base.sources import ENCODING_FLAG
+from longloom.common.cli.generate import DATA_FLAG, LOADING_FLAGS
 from longloom.common.hardware import explain_out_of_memory
 from longloom.common.language.network import LanguageModel
 from longloom.common.language.scoring import summarize
-from longloom.common.language.tools import DATA_FLAG, LOADING_FLAGS
-from longloom.common.meshes import DATA, mesh_of
-from longloom.datasets.corpus import Corpus
-from longloom.datasets.lanes import Lanes
-from longloom.datasets.prepare import open_dataset
+from longloom.common.parallel.meshes import DATA, mesh_of
+from longloom.datasets.store.prepare import open_dataset
+from longloom.datasets.text.corpus import Corpus
+from longloom.datasets.text.lanes import Lanes
 from longloom.htrans.load import MEMORY_SIZE_FLAG, load_from_flags
 from longloom.htrans.scoring import Scorer, labelling
 
@@ -46,7 +46,7 @@ def evaluate(
 ) -> dict[str, float]:
     """Returns the figures of all of `data`. In `per_token`, entry t scores token t, or is NaN."""
     require(batch_size is None or batch_size >= 1, f"--batch_size {batch_size} must be at least 1.")
-    config = model.blueprint.bind(model.parameters).config
+    config = model.abstract_model.bind(model.parameters).config
     corpus = Corpus.whole(open_dataset(data, model.tokenizer, encoding))
     count, manifest, devices = len(corpus.starts), corpus.dataset.counts, model.mesh.size
     require(per_token is None or count == 1, f"--per_token takes one document; {data} has {count}.")
@@ -61,7 +61,7 @@ def evaluate(
     log.info(f"Scoring {manifest['tokens']:,} tokens at step {model.step}.")
     nats, tokens, text_bytes, kept = 0.0, 0, 0, [np.full(int(not model.start_token), np.nan)]
     with explain_out_of_memory("Lower --batch_size or --memory_size."):
-        for batch, losses, _ in Scorer(model.blueprint, mesh)(model.parameters, lanes):
+        for batch, losses, _ in Scorer(model.abstract_model, mesh)(model.parameters, lanes):
             nats += float(losses.sum(where=batch.scored, dtype=np.float64))
             tokens, text_bytes = (
                 tokens + int(batch.scored.sum()),
@@ -80,14 +80,14 @@ def evaluate(
 
 def main(flags: Flags) -> None:
     model = load_from_flags(flags)
-    figures = evaluate(
+    metrics = evaluate(
         model,
         flags.data,
         batch_size=flags.batch_size,
         per_token=flags.per_token,
         encoding=flags.encoding,
     )
-    print(json.dumps(figures))
+    print(json.dumps(metrics))
 
 
 if __name__ == "__main__":

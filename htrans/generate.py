@@ -4,7 +4,7 @@ longloom htrans generate --workdir runs/books --prompt_file first_half.txt
 """
 
 from longloom.common.base.flags import run_tool
-from longloom.common.language.tools import GENERATE_FLAGS, print_samples
+from longloom.common.cli.generate import GENERATE_FLAGS, print_samples
 from longloom.htrans.load import MEMORY_SIZE_FLAG, load_from_flags
 
 FLAGS = [*GENERATE_FLAGS, MEMORY_SIZE_FLAG]

@@ -8,10 +8,10 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
-from longloom.common.blocks import Block
-from longloom.common.layers import drop, join_heads, turn
-from longloom.common.noise import Noise
-from longloom.common.norms import RMSNorm
+from longloom.common.nn.blocks import TimeBlock
+from longloom.common.nn.layers import drop, join_heads, turn
+from longloom.common.nn.norms import RMSNorm
+from longloom.common.nn.rngs import RowRngs
 from longloom.htrans import attention, memory, positions, sliding
 from longloom.htrans.attention import HIDDEN, Heads, KeysAndValues, attend
 from longloom.htrans.config import DROPOUT_PLACES, ModelConfig
@@ -33,9 +33,9 @@ class Carried(NamedTuple):
     state: States | None
 
 
-def dropped(x: Stream, rate: float, noise: Noise) -> Stream:
+def dropped(x: Stream, rate: float, rngs: RowRngs) -> Stream:
     """Dropout whose mask repeats along time, which spares most of the random draws."""
-    mask = noise.row_dropout(rate, min(x.shape[1], _DROPOUT_PERIOD), x.shape[2])
+    mask = rngs.row_dropout(rate, min(x.shape[1], _DROPOUT_PERIOD), x.shape[2])
     return x if mask is None else drop(x, mask[:, jnp.arange(x.shape[1]) % mask.shape[1]])
 
 
@@ -89,11 +89,11 @@ class Layer(nnx.Module):
         carried: Carried,
         past_visible: Rows | None,
         fed_back: KeysAndValues | None,
-        noise: Noise,
+        rngs: RowRngs,
     ) -> tuple[Stream, Carried]:
         """Runs whole windows. `past_visible` is None if every row sees its past."""
         config, (past, ring, state) = self.config, carried
-        normed = self._dropped(self.norm(x), "pre_attention", noise)
+        normed = self._dropped(self.norm(x), "pre_attention", rngs)
         queries, pairs = self.queries(normed), self.pairs(normed)
         seen = _joined(past, pairs)
         block = sliding.query_block(config)
@@ -104,7 +104,7 @@ class Layer(nnx.Module):
             seen._replace(keys=self._rotated(seen.keys, jnp.arange(seen.keys.shape[2]))),
             self._by_distance(),
             past_visible,
-            noise.fork(len(DROPOUT_PLACES)).shared_dropout(config.attention_dropout, *shape),
+            rngs.fork(len(DROPOUT_PLACES)).shared_dropout(config.attention_dropout, *shape),
         )
         if ring:
             heads = self._remembering(heads, queries, jnp.arange(x.shape[1]), ring)
@@ -118,7 +118,7 @@ class Layer(nnx.Module):
                 cross = attend(cross, fed_back)
             heads = jnp.concatenate([heads, cross], axis=1)
         past = jax.tree.map(lambda x: x[:, :, -config.window :], pairs)
-        return self._finish(x, heads, noise), Carried(past, ring, state)
+        return self._finish(x, heads, rngs), Carried(past, ring, state)
 
     def decode(
         self,
@@ -132,8 +132,8 @@ class Layer(nnx.Module):
         """Runs the token at `place` in its stretch, and adds it to those `pending` there."""
         window, normed = self.config.window, self.norm(x)
         queries, offset = self.queries(normed), place % window
-        pending = jax.tree.map(Block(place, 1).write, pending, self.pairs(normed))
-        seen = _joined(carried.past, jax.tree.map(Block(place - offset, window).read, pending))
+        pending = jax.tree.map(TimeBlock(place, 1).write, pending, self.pairs(normed))
+        seen = _joined(carried.past, jax.tree.map(TimeBlock(place - offset, window).read, pending))
         slots = jnp.arange(2 * window)
         distance = window + offset - slots
         visible = (distance >= 0) & (distance <= window)
@@ -149,7 +149,7 @@ class Layer(nnx.Module):
         if self.cross_queries:
             assert offered
             heads = jnp.concatenate([heads, attend(self.cross_queries(normed), offered)], axis=1)
-        return self._finish(x, heads, Noise.fixed(len(x))), pending
+        return self._finish(x, heads, RowRngs.fixed(len(x))), pending
 
     def end_window(
         self, carried: Carried, pairs: KeysAndValues, past_visible: Rows | None
@@ -170,9 +170,9 @@ class Layer(nnx.Module):
 
         def one_window(state: States, start: Array) -> tuple[States, Heads]:
             visible = None if past_visible is None else past_visible | (start > 0)
-            tokens = jax.tree.map(Block(start, 2 * window).read, seen)
+            tokens = jax.tree.map(TimeBlock(start, 2 * window).read, seen)
             state, offered = recurrence.update(state, tokens, visible)
-            return state, attend(Block(start, window).read(queries), offered)
+            return state, attend(TimeBlock(start, window).read(queries), offered)
 
         starts = jnp.arange(0, length, window)
         state, heads = jax.lax.scan(one_window, state, starts, unroll=not self.config.scans(length))
@@ -199,14 +199,14 @@ class Layer(nnx.Module):
             return x
         return turn(x, positions.angles(config.window + config.stretch, config.head_size)[places])
 
-    def _finish(self, x: Stream, heads: Heads, noise: Noise) -> Stream:
-        x += self._dropped(self.out(join_heads(heads)), "post_attention", noise)
-        normed = self._dropped(self.mlp_norm(x), "pre_feed_forward", noise)
-        return x + self._dropped(self.mlp(normed), "post_feed_forward", noise)
+    def _finish(self, x: Stream, heads: Heads, rngs: RowRngs) -> Stream:
+        x += self._dropped(self.out(join_heads(heads)), "post_attention", rngs)
+        normed = self._dropped(self.mlp_norm(x), "pre_feed_forward", rngs)
+        return x + self._dropped(self.mlp(normed), "post_feed_forward", rngs)
 
-    def _dropped(self, x: Stream, place: str, noise: Noise) -> Stream:
+    def _dropped(self, x: Stream, place: str, rngs: RowRngs) -> Stream:
         rate = self.config.dropout if place in self.config.dropout_places else 0.0
-        return dropped(x, rate, noise.fork(DROPOUT_PLACES.index(place)))
+        return dropped(x, rate, rngs.fork(DROPOUT_PLACES.index(place)))
 
 
 def _joined(earlier: KeysAndValues, later: KeysAndValues) -> KeysAndValues:

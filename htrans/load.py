@@ -11,10 +11,10 @@ from longloom.common.base.flags import Flag, Flags
 from longloom.common.hardware import Hardware
 from longloom.common.language.loading import load_checkpoint
 from longloom.common.language.network import LanguageModel
-from longloom.common.run_folder import RunFolder
-from longloom.htrans import gin_names
+from longloom.common.runs.run_folder import RunFolder
+from longloom.htrans.compat import gin_names
 from longloom.htrans.config import FAMILY, HtransConfig, ModelConfig
-from longloom.htrans.model import blueprint
+from longloom.htrans.model import abstract_model
 
 MEMORY_SIZE_FLAG = Flag("memory_size", int, "Pairs in memory. It may exceed the trained size.")
 
@@ -30,7 +30,7 @@ def load(
     hardware, folder = hardware or Hardware(), RunFolder(workdir)
     config = settings.override(folder.config(FAMILY, HtransConfig), changes or {}).model
     hardware.start()
-    model = blueprint(config, hardware.dtype)
+    model = abstract_model(config, hardware.dtype)
     return load_checkpoint(folder, checkpoint, model, hardware, **reading_habits(config))
 
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Int
 
-from longloom.common.layers import take_rows
+from longloom.common.nn.layers import take_rows
 from longloom.htrans.attention import Heads, KeysAndValues, attend, hiding
 from longloom.htrans.config import ModelConfig
 

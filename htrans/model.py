@@ -8,12 +8,12 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
-from longloom.common.blocks import Block
-from longloom.common.language.ngrams import Ngrams, Recent
-from longloom.common.layers import table, widened
-from longloom.common.noise import Noise
-from longloom.common.norms import RMSNorm
-from longloom.common.parameters import Blueprint
+from longloom.common.nn.blocks import TimeBlock
+from longloom.common.nn.layers import table, upcast
+from longloom.common.nn.ngrams import Ngrams, Recent
+from longloom.common.nn.norms import RMSNorm
+from longloom.common.nn.parameters import AbstractModel
+from longloom.common.nn.rngs import RowRngs
 from longloom.htrans import memory, positions
 from longloom.htrans.attention import KeysAndValues
 from longloom.htrans.config import ModelConfig
@@ -63,7 +63,7 @@ class Decoder(nnx.Module):
         )
 
     def __call__(
-        self, inputs: Int[Array, "batch time"], start: Rows, context: Context, noise: Noise
+        self, inputs: Int[Array, "batch time"], start: Rows, context: Context, rngs: RowRngs
     ) -> tuple[Logits, Context]:
         """Reads a segment. `start` marks the rows in which it is a document's first."""
         config, start = self.config, start | ~context.begun
@@ -76,7 +76,7 @@ class Decoder(nnx.Module):
             visible = self._past_visible(~start | (number > 0))
             fed_back, after = self._fed_back(self._offered(carried)), []
             for i, (layer, kept) in enumerate(zip(self.layers, carried, strict=True)):
-                x, kept = layer(x, kept, visible, fed_back, noise.fork(1 + i).fork(number))
+                x, kept = layer(x, kept, visible, fed_back, rngs.fork(1 + i).fork(number))
                 after.append(kept)
             return after, x
 
@@ -88,7 +88,7 @@ class Decoder(nnx.Module):
             unroll = not config.scans(config.segment)
             carried, out = jax.lax.scan(one_stretch, carried, stretches, unroll=unroll)
             x = out.swapaxes(0, 1).reshape(x.shape)
-        return self._logits(x, noise.fork(0)), Context(carried, jnp.ones_like(start), recent)
+        return self._logits(x, rngs.fork(0)), Context(carried, jnp.ones_like(start), recent)
 
     def empty_cache(self, batch: int, capacity: int) -> Cache:
         """Its size does not depend on `capacity`."""
@@ -101,7 +101,7 @@ class Decoder(nnx.Module):
         """Reads a whole segment of a prompt at once. The cache must be at a segment's border."""
         start = jnp.full(len(inputs), cache.position == 0)
         context = Context(cache.layers, ~start, cache.recent)
-        _, context = self(inputs, start, context, Noise.fixed(len(inputs)))
+        _, context = self(inputs, start, context, RowRngs.fixed(len(inputs)))
         carried = self._begun(context.layers, jnp.zeros_like(start))
         position = cache.position + self.config.segment
         return Cache(position, carried, cache.pending, self._offered(carried), context.recent)
@@ -124,12 +124,12 @@ class Decoder(nnx.Module):
             lambda cache: cache,
             cache._replace(pending=pending),
         )
-        logits = self._logits(x, Noise.fixed(len(previous)))[:, 0]
+        logits = self._logits(x, RowRngs.fixed(len(previous)))[:, 0]
         return logits, cache._replace(position=position + 1, recent=recent)
 
     def _end_window(self, cache: Cache, visible: Rows | None) -> Cache:
         config, done = self.config, cache.position % self.config.stretch + 1
-        window = Block(done - config.window, config.window)
+        window = TimeBlock(done - config.window, config.window)
         carried = [
             layer.end_window(kept, jax.tree.map(window.read, pending), visible)
             for layer, kept, pending in zip(self.layers, cache.layers, cache.pending, strict=True)
@@ -185,17 +185,17 @@ class Decoder(nnx.Module):
             x += spelled
         return x, recent
 
-    def _logits(self, x: Stream, noise: Noise) -> Logits:
+    def _logits(self, x: Stream, rngs: RowRngs) -> Logits:
         config = self.config
-        x = dropped(self.norm(x) if self.norm else x, config.final_dropout, noise)
+        x = dropped(self.norm(x) if self.norm else x, config.final_dropout, rngs)
         x = self.mlp(x) if self.mlp else x
         if self.out:
-            return widened(self.out(x))
+            return upcast(self.out(x))
         rows, table = x.reshape(-1, config.width), self.embedding[...]
-        logits = widened(rows.astype(self.dtype) @ table.astype(self.dtype).T)
+        logits = upcast(rows.astype(self.dtype) @ table.astype(self.dtype).T)
         size = config.vocab_size if "vocab_scale" in config.quirks else config.width
         return logits.reshape(*x.shape[:-1], -1) * size**-0.5
 
 
-def blueprint(config: ModelConfig, dtype: DTypeLike = jnp.float32) -> Blueprint[Decoder]:
-    return Blueprint(lambda rngs: Decoder(config, dtype, rngs))
+def abstract_model(config: ModelConfig, dtype: DTypeLike = jnp.float32) -> AbstractModel[Decoder]:
+    return AbstractModel(lambda rngs: Decoder(config, dtype, rngs))

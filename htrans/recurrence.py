@@ -6,8 +6,8 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
-from longloom.common.layers import join_heads, table, widened
-from longloom.common.norms import RMSNorm
+from longloom.common.nn.layers import join_heads, table, upcast
+from longloom.common.nn.norms import RMSNorm
 from longloom.htrans.attention import KeysAndValues, KeyValueProjection, Queries, attend, hiding
 from longloom.htrans.config import ModelConfig
 from longloom.htrans.dense import MLP, dense
@@ -40,8 +40,8 @@ class Gate(nnx.Module):
 
     def __call__(self, state: States, candidate: States, hidden: Array) -> States:
         fixed = self.kind == "bias"
-        keep = jax.nn.sigmoid(self.bias[...] if fixed else widened(self.forget(hidden)) + 1)
-        take = jax.nn.sigmoid(widened(self.input(hidden)) - 1) if self.kind == "lstm" else 1 - keep
+        keep = jax.nn.sigmoid(self.bias[...] if fixed else upcast(self.forget(hidden)) + 1)
+        take = jax.nn.sigmoid(upcast(self.input(hidden)) - 1) if self.kind == "lstm" else 1 - keep
         return keep * state + take * candidate
 
 

@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from longloom.common.blocks import Block
-from longloom.common.layers import drop, widened
+from longloom.common.nn.blocks import TimeBlock
+from longloom.common.nn.layers import drop, upcast
 from longloom.htrans import positions
 from longloom.htrans.attention import HIDDEN, Heads, KeysAndValues, attend, hiding, mix, weigh
 from longloom.htrans.config import ModelConfig
@@ -38,8 +38,8 @@ class _Band(NamedTuple):
     def starts(self, queries: Heads) -> Array:
         return jnp.arange(0, queries.shape[2], self.bias.shape[1])
 
-    def blocks(self, start: Array) -> tuple[Block, Block]:
-        return Block(start, self.bias.shape[1]), Block(start, self.bias.shape[2])
+    def blocks(self, start: Array) -> tuple[TimeBlock, TimeBlock]:
+        return TimeBlock(start, self.bias.shape[1]), TimeBlock(start, self.bias.shape[2])
 
 
 def query_block(config: ModelConfig) -> int:
@@ -117,8 +117,8 @@ def _backward(saved: Any, dout: Heads) -> Any:
         own, run = band.blocks(start)
         across = run._replace(axis=-1)
         dmixed = (own.read(dout) / mass).astype(dtype)
-        dweights = drop(widened(dmixed @ across.read(values)), band.dropout)
-        dscores = weights * (dweights - (widened(dmixed) * own.read(out)).sum(-1, keepdims=True))
+        dweights = drop(upcast(dmixed @ across.read(values)), band.dropout)
+        dscores = weights * (dweights - (upcast(dmixed) * own.read(out)).sum(-1, keepdims=True))
         return (
             own.write(dqueries, dscores.astype(dtype) @ run.read(seen.keys)),
             across.add(dkeys, own.read(queries).mT @ dscores.astype(dtype)),

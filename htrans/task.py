@@ -8,7 +8,6 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from longloom.common import processes
 from longloom.common.base.errors import require
 from longloom.common.base.logs import log
 from longloom.common.language.generation import generate
@@ -16,14 +15,15 @@ from longloom.common.language.network import LanguageModel
 from longloom.common.language.sampling import Sampling
 from longloom.common.language.scoring import summarize
 from longloom.common.language.task import LanguageTask
-from longloom.common.noise import Noise
-from longloom.common.parameters import Parameters
-from longloom.common.task import Evaluator, Phase, Summed
-from longloom.datasets.lanes import Lanes, Segments
-from longloom.datasets.splits import Splits
+from longloom.common.nn.parameters import Parameters
+from longloom.common.nn.rngs import RowRngs
+from longloom.common.parallel import processes
+from longloom.common.training.task import Evaluator, LossSum, Phase
+from longloom.datasets.text.lanes import Lanes, Segments
+from longloom.datasets.text.opening import Splits
 from longloom.htrans.config import FAMILY, HtransConfig
 from longloom.htrans.load import reading_habits
-from longloom.htrans.model import Context, blueprint
+from longloom.htrans.model import Context, abstract_model
 from longloom.htrans.scoring import Scorer, labelling, token_losses
 
 _SHOWN_TOKENS = 256
@@ -40,7 +40,7 @@ class HtransTask(LanguageTask):
     def __init__(self, config: HtransConfig, splits: Splits, dtype: str, grow_vocabulary: bool):
         super().__init__(config, splits, grow_vocabulary)
         model, data, training = self.config.model, config.data, config.training
-        self.blueprint = blueprint(model, dtype)
+        self.abstract_model = abstract_model(model, dtype)
         corpus = splits.train.cut(data.piece_tokens) if data.piece_tokens else splits.train
         labels = labelling(model, data.markers(data.train_split), training=True)
         self._lanes = Lanes(corpus, labels, training.batch_size, training.seed)
@@ -49,27 +49,29 @@ class HtransTask(LanguageTask):
             log.warning(f"Short documents leave {1 - used:.0%} padding. Lower --sequence_length.")
 
     def initial_carried(self) -> Context:
-        model = self.blueprint.bind(self.blueprint.shapes)
+        model = self.abstract_model.bind(self.abstract_model.shapes)
         return model.empty_context(self.config.training.batch_size)
 
     def loss(
-        self, parameters: Parameters, carried: Context, batch: Segments, noise: Noise
-    ) -> tuple[Summed, Context]:
-        losses, hits, carried = token_losses(self.blueprint.bind(parameters), carried, batch, noise)
+        self, parameters: Parameters, carried: Context, batch: Segments, rngs: RowRngs
+    ) -> tuple[LossSum, Context]:
+        losses, hits, carried = token_losses(
+            self.abstract_model.bind(parameters), carried, batch, rngs
+        )
         more = {
             "hits": hits.sum(where=batch.scored),
             "bytes": batch.text_bytes.sum(),
             "epochs": batch.epoch.sum(),
         }
-        return Summed(losses.sum(where=batch.scored), batch.scored.sum(), more), carried
+        return LossSum(losses.sum(where=batch.scored), batch.scored.sum(), more), carried
 
-    def figures(self, loss: float, tokens: int, more: Mapping[str, float]) -> dict[str, float]:
+    def metrics(self, loss: float, tokens: int, more: Mapping[str, float]) -> dict[str, float]:
         epoch = more["epochs"] / self.config.training.batch_size
         return _summary(loss * tokens, tokens, more["bytes"], more["hits"]) | {"epoch": epoch}
 
     def evaluator(self, mesh: Mesh) -> Evaluator:
         model, data, training = self.config.model, self.config.data, self.config.training
-        scorer, dev = Scorer(self.blueprint, mesh), self.splits.dev
+        scorer, dev = Scorer(self.abstract_model, mesh), self.splits.dev
         rows = min(training.batch_size, len(dev.starts))
         labels = labelling(model, data.markers(data.test_split))
         lanes = Lanes(dev, labels, rows + -rows % mesh.size, seed=None)
@@ -114,7 +116,7 @@ class HtransTask(LanguageTask):
             texts["input"] = shown
         if is_due(data.sample_every):
             model = LanguageModel(
-                blueprint=self.blueprint,
+                abstract_model=self.abstract_model,
                 parameters=jax.device_get(processes.gathered(parameters, everywhere=True)),
                 tokenizer=tokenizer,
                 mesh=mesh,

@@ -14,15 +14,16 @@ from longloom.common.base.files import PathLike
 from longloom.common.base.flags import Flag, Flags, merge_flag, run_tool
 from longloom.common.base.logs import log
 from longloom.common.base.remote import local
+from longloom.common.cli.generate import print_next_steps
+from longloom.common.cli.train import train_flags, train_or_describe, with_flags
 from longloom.common.hardware import Hardware
 from longloom.common.language.task import open_text
-from longloom.common.language.tools import print_next_steps
-from longloom.common.loop import Outcome, run_training
-from longloom.common.run_folder import RunFolder
-from longloom.common.task import with_implied
-from longloom.common.train_flags import train_flags, train_or_describe, with_flags
-from longloom.datasets.prepare import is_dataset
-from longloom.htrans import compat, gin_names, meliad_format, named_datasets
+from longloom.common.runs.run_folder import RunFolder
+from longloom.common.training.loop import Outcome, run_training
+from longloom.common.training.task import with_implied
+from longloom.datasets.store.prepare import is_dataset
+from longloom.htrans.compat import flags as compat
+from longloom.htrans.compat import gin_names, meliad_format, named_datasets
 from longloom.htrans.config import FAMILY, HtransConfig
 from longloom.htrans.load import load
 from longloom.htrans.presets import PRESETS, preset

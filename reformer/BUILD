@@ -1,18 +1,11 @@
-load("//tools:python.bzl", "py_tools")
+load("//tools:python.bzl", "py_model")
 
-py_tools(
+py_model(
     name = "reformer",
     tools = [
         "convert",
         "evaluate",
         "generate",
         "train",
-    ],
-    visibility = ["//tools:users"],
-    deps = [
-        "//common",
-        "//common/base",
-        "//datasets",
-        "//tokenize",
     ],
 )

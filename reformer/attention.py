@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from longloom.common.layers import drop, widened
-from longloom.common.reductions import row_peaks, row_sums
+from longloom.common.nn.layers import drop, upcast
+from longloom.common.nn.reductions import row_peaks, row_sums
 
 HIDDEN = -1e9
 # Weaker than HIDDEN, so that a token takes its own value only when it sees nothing else.
@@ -47,11 +47,11 @@ def attend(
     dropout: Float[Array, "*#rest queries keys"] | None = None,
 ) -> Attended:
     """Attends to the `visible` keys, or to the one marked `itself` when there are none."""
-    scores = widened(jnp.einsum("...qd,...kd->...qk", queries * queries.shape[-1] ** -0.5, keys))
+    scores = upcast(jnp.einsum("...qd,...kd->...qk", queries * queries.shape[-1] ** -0.5, keys))
     if bias is not None:
         scores += bias
     scores = jnp.where(visible, scores, jnp.where(itself, LAST_RESORT, HIDDEN))
     peak = row_peaks(jax.lax.stop_gradient(scores))
     weights = jnp.exp(scores - peak)
     mixed = jnp.einsum("...qk,...kd->...qd", drop(weights, dropout).astype(values.dtype), values)
-    return Attended(widened(mixed), row_sums(weights), peak)
+    return Attended(upcast(mixed), row_sums(weights), peak)

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
-from longloom.common.blocks import Block
+from longloom.common.nn.blocks import TimeBlock
 from longloom.reformer.config import ModelConfig
 from longloom.reformer.hashing import Buckets
 
@@ -36,7 +36,7 @@ def advance(
     mates = cache.members[own]
     newest = jnp.full((batch, heads, rounds, 1), position, jnp.int32)
     cache = BucketCache(
-        Block(position, 1).write(cache.vectors, vectors),
+        TimeBlock(position, 1).write(cache.vectors, vectors),
         cache.members.at[own].set(jnp.concatenate([mates[..., 1:], newest], axis=-1)),
     )
     # Trained in trax mode, a query also saw other buckets' keys. Like Trax's own decoder, let the

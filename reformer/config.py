@@ -5,10 +5,10 @@ import math
 
 from longloom.common.base.errors import require, require_choice
 from longloom.common.base.settings import require_at_least, require_fraction
-from longloom.common.language.ngrams import check_ngrams
-from longloom.common.layers import ACTIVATIONS
-from longloom.common.task import RunConfig
-from longloom.datasets.rows import PACKINGS
+from longloom.common.nn.layers import ACTIVATIONS
+from longloom.common.nn.ngrams import check_ngrams
+from longloom.common.training.task import RunConfig
+from longloom.datasets.text.rows import PACKINGS
 
 FAMILY = "reformer"
 

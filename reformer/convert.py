@@ -14,12 +14,12 @@ from longloom.common.base.files import PathLike, new_folder
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.base.logs import log
 from longloom.common.base.remote import local
-from longloom.common.checkpoints import Position
-from longloom.common.language.tools import is_export
-from longloom.common.run_folder import CHECKPOINT_FLAG, RunFolder, write_imported
-from longloom.reformer import gin_names, hugging_face, trax_format
+from longloom.common.cli.generate import is_export
+from longloom.common.runs.checkpoints import Position
+from longloom.common.runs.run_folder import CHECKPOINT_FLAG, RunFolder, write_imported
+from longloom.reformer.compat import gin_names, hugging_face, trax_format
 from longloom.reformer.config import FAMILY, ReformerConfig
-from longloom.reformer.model import blueprint
+from longloom.reformer.model import abstract_model
 from longloom.tokenize.load import load_tokenizer
 from longloom.tokenize.tokenizer import Tokenizer
 
@@ -59,7 +59,7 @@ def import_model(
         bindings = read_bindings(gin_files or list(folder.glob(trax_format.CONFIG)), gin_params)
         config = _config(trax_format.read_settings(bindings, vocab_size=len(weights[0])))
         parameters = trax_format.to_parameters(weights, config.model, source)
-    blueprint(config.model).check(parameters, source)
+    abstract_model(config.model).check(parameters, source)
     tokenizer = tokenizer or _tokenizer_in(folder)
     position = Position(step=step, trained_length=config.data.sequence_length)
     write_imported(workdir, FAMILY, config, parameters, position, tokenizer)

@@ -4,7 +4,7 @@ longloom reformer evaluate --workdir runs/books --data books/test
 """
 
 from longloom.common.base.flags import run_tool
-from longloom.common.language.tools import EVALUATE_FLAGS, print_evaluation
+from longloom.common.cli.generate import EVALUATE_FLAGS, print_evaluation
 from longloom.reformer.load import load_from_flags
 
 if __name__ == "__main__":

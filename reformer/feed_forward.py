@@ -6,9 +6,9 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from longloom.common.layers import ACTIVATIONS, drop, linear
-from longloom.common.noise import Noise
-from longloom.common.norms import LayerNorm
+from longloom.common.nn.layers import ACTIVATIONS, drop, linear
+from longloom.common.nn.norms import LayerNorm
+from longloom.common.nn.rngs import RowRngs
 from longloom.reformer.config import ModelConfig
 from longloom.reformer.reversible import Real, Stream, WindowedSublayer
 
@@ -26,11 +26,11 @@ class FeedForward(WindowedSublayer):
         self.up = linear(embed, mlp, bias=True, dtype=dtype, rngs=rngs)
         self.down = linear(mlp, embed, bias=True, zero=config.zero_outputs, dtype=dtype, rngs=rngs)
 
-    def draw(self, noise: Noise) -> Draws:
+    def draw(self, rngs: RowRngs) -> Draws:
         config = self.config
         return Draws(
-            noise.fork(0).row_dropout(config.dropout, 1, config.ff_width),
-            noise.fork(1).row_dropout(config.dropout, 1, config.width),
+            rngs.fork(0).row_dropout(config.dropout, 1, config.ff_width),
+            rngs.fork(1).row_dropout(config.dropout, 1, config.width),
         )
 
     def halo(self, length: int) -> int:

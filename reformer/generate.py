@@ -4,7 +4,7 @@ longloom reformer generate --workdir runs/books --prompt 'It was ' --temperature
 """
 
 from longloom.common.base.flags import run_tool
-from longloom.common.language.tools import GENERATE_FLAGS, print_samples
+from longloom.common.cli.generate import GENERATE_FLAGS, print_samples
 from longloom.reformer.load import load_from_flags
 
 if __name__ == "__main__":

@@ -10,10 +10,10 @@ from longloom.common.base.flags import Flags
 from longloom.common.hardware import Hardware
 from longloom.common.language.loading import load_checkpoint
 from longloom.common.language.network import LanguageModel
-from longloom.common.run_folder import RunFolder
-from longloom.reformer import gin_names
+from longloom.common.runs.run_folder import RunFolder
+from longloom.reformer.compat import gin_names
 from longloom.reformer.config import FAMILY, ReformerConfig
-from longloom.reformer.model import blueprint
+from longloom.reformer.model import abstract_model
 
 _TRAX_CAVEAT = (
     "LSH runs in `trax` mode, where later tokens decide which earlier ones are seen. "
@@ -32,7 +32,7 @@ def load(
     hardware, folder = hardware or Hardware(), RunFolder(workdir)
     config = settings.override(folder.config(FAMILY, ReformerConfig), changes or {}).model
     hardware.start()
-    model, limit = blueprint(config, hardware.dtype), config.position_limit
+    model, limit = abstract_model(config, hardware.dtype), config.position_limit
     caveat = _TRAX_CAVEAT if "lsh" in config.kinds and config.lsh_mode == "trax" else None
     return load_checkpoint(folder, checkpoint, model, hardware, position_limit=limit, caveat=caveat)
 

@@ -7,16 +7,10 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
-from longloom.common.blocks import Block
-from longloom.common.layers import (
-    drop,
-    join_heads,
-    linear,
-    rotate,
-    split_heads,
-)
-from longloom.common.noise import Noise
-from longloom.common.norms import LayerNorm, rms_normalize
+from longloom.common.nn.blocks import TimeBlock
+from longloom.common.nn.layers import drop, join_heads, linear, rotate, split_heads
+from longloom.common.nn.norms import LayerNorm, rms_normalize
+from longloom.common.nn.rngs import RowRngs
 from longloom.reformer import attention
 from longloom.reformer.attention import chunked, looking_back
 from longloom.reformer.config import ModelConfig
@@ -50,11 +44,11 @@ class LocalAttention(WindowedSublayer):
         self.value = linear(embed, values, dtype=dtype, rngs=rngs)
         self.out = linear(values, embed, zero=config.zero_outputs, dtype=dtype, rngs=rngs)
 
-    def draw(self, noise: Noise) -> Draws:
+    def draw(self, rngs: RowRngs) -> Draws:
         config, chunk = self.config, self.config.local_chunk
         return Draws(
-            noise.fork(0).shared_dropout(config.local_dropout, chunk, 2 * chunk),
-            noise.fork(1).row_dropout(config.dropout, 1, config.width),
+            rngs.fork(0).shared_dropout(config.local_dropout, chunk, 2 * chunk),
+            rngs.fork(1).row_dropout(config.dropout, 1, config.width),
         )
 
     def halo(self, length: int) -> int:
@@ -87,7 +81,7 @@ class LocalAttention(WindowedSublayer):
     ) -> tuple[Stream, Cache]:
         chunk = cache.keys.shape[2] // 2
         query, key, value = self._project(x)
-        slot = Block(position % (2 * chunk), 1)
+        slot = TimeBlock(position % (2 * chunk), 1)
         cache = Cache(slot.write(cache.keys, key), slot.write(cache.values, value))
         held = position - (position - jnp.arange(2 * chunk)) % (2 * chunk)
         first = (position // chunk - 1) * chunk

@@ -16,18 +16,11 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
-from longloom.common import blocks
-from longloom.common.blocks import Block
-from longloom.common.layers import (
-    drop,
-    join_heads,
-    linear,
-    split_heads,
-    take_rows,
-    widened,
-)
-from longloom.common.noise import Noise
-from longloom.common.norms import LayerNorm, rms_normalize
+from longloom.common.nn import blocks
+from longloom.common.nn.blocks import TimeBlock
+from longloom.common.nn.layers import drop, join_heads, linear, split_heads, take_rows, upcast
+from longloom.common.nn.norms import LayerNorm, rms_normalize
+from longloom.common.nn.rngs import RowRngs
 from longloom.reformer import attention, bucket_cache
 from longloom.reformer.attention import chunked, looking_back, unchunked
 from longloom.reformer.bucket_cache import BucketCache
@@ -52,7 +45,7 @@ class Partial(NamedTuple):
     log_mass: Float[Array, "batch head *entries 1"]
 
 
-class Layout(NamedTuple):
+class BucketOrder(NamedTuple):
     """Where everything lies once sorted. `entries` starts with its last chunk again, as a halo."""
 
     entries: Int[Array, "batch head halo_and_sorted 1"]
@@ -71,13 +64,13 @@ class LSHAttention(Sublayer):
         self.value = linear(embed, values, dtype=dtype, rngs=rngs)
         self.out = linear(values, embed, zero=config.zero_outputs, dtype=dtype, rngs=rngs)
 
-    def draw(self, noise: Noise) -> Draws:
+    def draw(self, rngs: RowRngs) -> Draws:
         config, chunk = self.config, self.config.lsh_chunk
         shape = (config.heads, config.key_size, config.lsh_rounds, sum(config.lsh_buckets) // 2)
         return Draws(
-            noise.fork(0).per_row(lambda key: jax.random.normal(key, shape, jnp.float32)),
-            noise.fork(1).row_dropout(config.lsh_dropout, config.heads, 1, chunk, 2 * chunk),
-            noise.fork(2).row_dropout(config.dropout, 1, config.width),
+            rngs.fork(0).per_row(lambda key: jax.random.normal(key, shape, jnp.float32)),
+            rngs.fork(1).row_dropout(config.lsh_dropout, config.heads, 1, chunk, 2 * chunk),
+            rngs.fork(2).row_dropout(config.dropout, 1, config.width),
         )
 
     def __call__(self, x: Stream, real: Real, draws: Draws) -> Stream:
@@ -103,11 +96,11 @@ class LSHAttention(Sublayer):
         return self._combine(_take(partials, layout.places))
 
     def add(self, streams: Pair, real: Real, draws: Draws) -> tuple[Stream, Buckets]:
-        def project_and_hash(block: Block) -> tuple[Vectors, Buckets]:
+        def project_and_hash(block: TimeBlock) -> tuple[Vectors, Buckets]:
             vectors = self.project(block.read(streams.x))
             return vectors, self.hash(vectors, block.read(real), draws)
 
-        def finish(block: Block, total: Stream) -> Stream:
+        def finish(block: TimeBlock, total: Stream) -> Stream:
             return block.add(total, self._finish(partials, block, layout, draws))
 
         length, size = streams.x.shape[1], self.block_size(streams.x, self.config.lsh_chunk)
@@ -123,20 +116,20 @@ class LSHAttention(Sublayer):
         chunk, rounds = self.config.lsh_chunk, self.config.lsh_rounds
         length, size = streams.x.shape[1], self.block_size(streams.x, chunk)
 
-        def undo_output(block: Block, carry: Any) -> Any:
+        def undo_output(block: TimeBlock, carry: Any) -> Any:
             total, dself = carry
             out, pull = jax.vjp(lambda layer: layer._finish(partials, block, layout, draws), self)
             return block.add(total, -out), blocks.add_trees(dself, *pull(block.read(grads.total)))
 
-        def undo_attention(block: Block, carry: tuple[Partial, Array]) -> tuple[Partial, Array]:
-            span, (partials, dsorted) = Block(block.start, chunk + block.size), carry
+        def undo_attention(block: TimeBlock, carry: tuple[Partial, Array]) -> tuple[Partial, Array]:
+            span, (partials, dsorted) = TimeBlock(block.start, chunk + block.size), carry
             entries = span.read(layout.entries)
             window = take_rows(vectors, entries[..., 0] // rounds)
             out, pull = jax.vjp(lambda window: self._attend(window, entries, layout, draws), window)
             dwindow = pull(_take(dpartials, entries[:, :, chunk:, 0]))
             return jax.tree.map(block.write, partials, out), span.add(dsorted, *dwindow)
 
-        def undo_projection(block: Block, carry: Any) -> Any:
+        def undo_projection(block: TimeBlock, carry: Any) -> Any:
             dx, dself = carry
             _, pull = jax.vjp(LSHAttention.project, self, block.read(streams.x))
             dlayer, dblock = pull(take_rows(dsorted, chunk + block.read(layout.places)).sum(-2))
@@ -152,7 +145,7 @@ class LSHAttention(Sublayer):
             blocks.zeros_after(dpartials.output, shape, vectors.dtype),
         )
         partials, dsorted = blocks.fold(undo_attention, start, length * rounds, size)
-        dsorted = Block(length * rounds, chunk).add(dsorted, dsorted[:, :, :chunk])  # The wrap.
+        dsorted = TimeBlock(length * rounds, chunk).add(dsorted, dsorted[:, :, :chunk])  # The wrap.
         total, dself = blocks.fold(
             undo_output, (streams.total, blocks.zeros_like(self)), length, size
         )
@@ -180,43 +173,47 @@ class LSHAttention(Sublayer):
         )
         return self._output(attended.values / attended.mass, draws), cache
 
-    def _lay_out(self, buckets: Buckets) -> Layout:
+    def _lay_out(self, buckets: Buckets) -> BucketOrder:
         entries, places = sort_by_bucket(buckets)
         halo = entries[:, :, -self.config.lsh_chunk :]
-        return Layout(jnp.concatenate([halo, entries], axis=2), places, buckets)
+        return BucketOrder(jnp.concatenate([halo, entries], axis=2), places, buckets)
 
     def _attend_in_blocks(
-        self, vectors: Vectors, layout: Layout, draws: Draws, size: int
+        self, vectors: Vectors, layout: BucketOrder, draws: Draws, size: int
     ) -> Partial:
         chunk, rounds = self.config.lsh_chunk, self.config.lsh_rounds
 
-        def attend(block: Block) -> Partial:
-            entries = Block(block.start, chunk + block.size).read(layout.entries)
+        def attend(block: TimeBlock) -> Partial:
+            entries = TimeBlock(block.start, chunk + block.size).read(layout.entries)
             window = take_rows(vectors, entries[..., 0] // rounds)
             return self._attend(window, entries, layout, draws)
 
         return blocks.assemble(attend, vectors, vectors.shape[2] * rounds, size)
 
     def _gradient_of_partials(
-        self, vectors: Vectors, dout: Stream, layout: Layout, draws: Draws, size: int
+        self, vectors: Vectors, dout: Stream, layout: BucketOrder, draws: Draws, size: int
     ) -> Partial:
         """In time order. One round is combined linearly, so XLA then drops the attention here."""
         partials = self._attend_in_blocks(vectors, layout, draws, size)
         rounds = self.config.lsh_rounds
 
-        def one_block(block: Block, dpartials: Partial) -> Partial:
+        def one_block(block: TimeBlock, dpartials: Partial) -> Partial:
             taken = _take(partials, block.read(layout.places))
             _, pull = jax.vjp(lambda taken: self._output(self._combine(taken), draws), taken)
             dtaken = jax.tree.map(unchunked, *pull(block.read(dout)))
-            entries = Block(block.start * rounds, block.size * rounds)
+            entries = TimeBlock(block.start * rounds, block.size * rounds)
             return jax.tree.map(entries.write, dpartials, dtaken)
 
         return blocks.fold(one_block, _blank(partials, dout), dout.shape[1], size)
 
-    def _finish(self, partials: Partial, block: Block, layout: Layout, draws: Draws) -> Stream:
+    def _finish(
+        self, partials: Partial, block: TimeBlock, layout: BucketOrder, draws: Draws
+    ) -> Stream:
         return self._output(self._combine(_take(partials, block.read(layout.places))), draws)
 
-    def _attend(self, window: Vectors, entries: Array, layout: Layout, draws: Draws) -> Partial:
+    def _attend(
+        self, window: Vectors, entries: Array, layout: BucketOrder, draws: Draws
+    ) -> Partial:
         """Attends within a run of sorted chunks, of which the first gives keys only."""
         config, chunk = self.config, self.config.lsh_chunk
         queries, values = jnp.split(window, [config.key_size], axis=-1)
@@ -238,7 +235,7 @@ class LSHAttention(Sublayer):
             output = attended.values / attended.mass
         return Partial(unchunked(output), unchunked(log_mass))
 
-    def _masks(self, entries: Array, layout: Layout) -> tuple[Array, Array, Array | None]:
+    def _masks(self, entries: Array, layout: BucketOrder) -> tuple[Array, Array, Array | None]:
         """Returns which keys each query sees, which is itself, and the duplicate correction."""
         config, chunk = self.config, self.config.lsh_chunk
 
@@ -268,7 +265,7 @@ class LSHAttention(Sublayer):
         if config.lsh_rounds == 1:
             return visible, itself, None
         count = sum(is_mate(slot) for slot in jnp.split(slots, config.lsh_rounds, axis=-1))
-        return visible, itself, -jnp.log(widened(jnp.maximum(count, 1).astype(self.query.dtype)))
+        return visible, itself, -jnp.log(upcast(jnp.maximum(count, 1).astype(self.query.dtype)))
 
     def _combine(self, partials: Partial) -> Float[Array, "batch head time size"]:
         log_mass = partials.log_mass
@@ -282,7 +279,7 @@ class LSHAttention(Sublayer):
         return (weights * partials.output).sum(axis=-2)
 
     def _output(self, heads: Array, draws: Draws) -> Stream:
-        return drop(widened(self.out(join_heads(heads))), draws.output)
+        return drop(upcast(self.out(join_heads(heads))), draws.output)
 
 
 def _blank(like: Partial, after: Array) -> Partial:

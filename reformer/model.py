@@ -10,13 +10,13 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
-from longloom.common import blocks
-from longloom.common.blocks import Block
-from longloom.common.language.ngrams import Ngrams, Recent
-from longloom.common.layers import drop, linear, table, widened
-from longloom.common.noise import Noise
-from longloom.common.norms import LayerNorm
-from longloom.common.parameters import Blueprint
+from longloom.common.nn import blocks
+from longloom.common.nn.blocks import TimeBlock
+from longloom.common.nn.layers import drop, linear, table, upcast
+from longloom.common.nn.ngrams import Ngrams, Recent
+from longloom.common.nn.norms import LayerNorm
+from longloom.common.nn.parameters import AbstractModel
+from longloom.common.nn.rngs import RowRngs
 from longloom.reformer.config import ModelConfig
 from longloom.reformer.feed_forward import FeedForward
 from longloom.reformer.local import LocalAttention
@@ -57,7 +57,7 @@ class Head(nnx.Module):
         self.out = linear(both, vocab, bias=True, zero=config.zero_outputs, dtype=dtype, rngs=rngs)
 
     def __call__(self, streams: Pair, dropout: Array | None) -> Float[Array, "batch time vocab"]:
-        return widened(self.out(drop(self.norm(jnp.concatenate(streams, axis=-1)), dropout)))
+        return upcast(self.out(drop(self.norm(jnp.concatenate(streams, axis=-1)), dropout)))
 
 
 class Reformer(nnx.Module):
@@ -76,13 +76,13 @@ class Reformer(nnx.Module):
     def sublayers(self) -> list[Sublayer]:
         return [half for layer in self.layers for half in (layer.attention, layer.feed_forward)]
 
-    def draw(self, noise: Noise) -> Draws:
+    def draw(self, rngs: RowRngs) -> Draws:
         rate, width = self.config.dropout, self.config.width
         return Draws(
-            embedding=noise.fork(0).row_dropout(rate, 1, width),
-            positions=noise.fork(1).row_dropout(rate, 1, width),
-            sublayers=[half.draw(noise.fork(3 + i)) for i, half in enumerate(self.sublayers)],
-            output=noise.fork(2).row_dropout(rate, 1, 2 * width),
+            embedding=rngs.fork(0).row_dropout(rate, 1, width),
+            positions=rngs.fork(1).row_dropout(rate, 1, width),
+            sublayers=[half.draw(rngs.fork(3 + i)) for i, half in enumerate(self.sublayers)],
+            output=rngs.fork(2).row_dropout(rate, 1, 2 * width),
         )
 
     def logits(self, tokens: Tokens, real: Mask, draws: Draws) -> Float[Array, "batch time vocab"]:
@@ -101,13 +101,13 @@ class Reformer(nnx.Module):
 
     def score(self, tokens: Tokens, real: Mask) -> Float[Array, "batch time"]:
         """Returns the losses without dropout, under the hash matrices that decoding uses."""
-        return self.token_losses(tokens, real, self.draw(Noise.fixed(len(tokens))))
+        return self.token_losses(tokens, real, self.draw(RowRngs.fixed(len(tokens))))
 
     def empty_cache(self, batch: int, capacity: int) -> Cache:
         self.config.require_fits(capacity, "The prompt with its continuation")
         caches = [half.empty_cache(batch, capacity) for half in self.sublayers]
         recent = self.ngrams.nothing_yet(batch) if self.ngrams else None
-        return Cache(jnp.int32(0), self.draw(Noise.fixed(batch)), caches, recent)
+        return Cache(jnp.int32(0), self.draw(RowRngs.fixed(batch)), caches, recent)
 
     def decode(
         self, previous: Int[Array, " batch"], cache: Cache
@@ -150,8 +150,8 @@ class Reformer(nnx.Module):
         return x, recent
 
 
-def blueprint(config: ModelConfig, dtype: DTypeLike = jnp.float32) -> Blueprint[Reformer]:
-    return Blueprint(lambda rngs: Reformer(config, dtype, rngs))
+def abstract_model(config: ModelConfig, dtype: DTypeLike = jnp.float32) -> AbstractModel[Reformer]:
+    return AbstractModel(lambda rngs: Reformer(config, dtype, rngs))
 
 
 def _pad(x: Array, length: int) -> Array:
@@ -173,7 +173,7 @@ def _losses(head: Head, streams: Pair, targets: Array, dropout: Array | None) ->
     return optax.softmax_cross_entropy_with_integer_labels(logits, targets[..., 0])[..., None]
 
 
-def _read(block: Block, streams: Pair) -> Pair:
+def _read(block: TimeBlock, streams: Pair) -> Pair:
     return Pair(*map(block.read, streams))
 
 
@@ -191,7 +191,7 @@ def _losses_in_blocks(
 def _losses_backward(size: int, saved: Any, dlosses: Array) -> Any:
     head, streams, targets, dropout = saved
 
-    def body(block: Block, carry: Any) -> Any:
+    def body(block: TimeBlock, carry: Any) -> Any:
         dhead, dstreams = carry
         _, pull = jax.vjp(
             lambda head, streams: _losses(head, streams, block.read(targets), dropout),

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from longloom.common.layers import table
+from longloom.common.nn.layers import table
 from longloom.reformer.config import ModelConfig
 
 

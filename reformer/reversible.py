@@ -13,9 +13,9 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
-from longloom.common import blocks
-from longloom.common.blocks import Block
-from longloom.common.noise import Noise
+from longloom.common.nn import blocks
+from longloom.common.nn.blocks import TimeBlock
+from longloom.common.nn.rngs import RowRngs
 from longloom.reformer.config import ModelConfig
 
 Stream = Float[Array, "batch time width"]
@@ -38,7 +38,7 @@ class Sublayer(nnx.Module, abc.ABC):
     config: ModelConfig
 
     @abc.abstractmethod
-    def draw(self, noise: Noise) -> Any:
+    def draw(self, rngs: RowRngs) -> Any:
         """Returns every random array that a pass needs, so both passes see the same ones."""
 
     @abc.abstractmethod
@@ -80,10 +80,10 @@ class WindowedSublayer(Sublayer):
         """Returns f at all positions of x but those of the halo in front."""
 
     def __call__(self, x: Stream, real: Real, draws: Any) -> Stream:
-        return self.window(*self._read(Block(0, x.shape[1]), x, real), draws)
+        return self.window(*self._read(TimeBlock(0, x.shape[1]), x, real), draws)
 
     def add(self, streams: Pair, real: Real, draws: Any) -> tuple[Stream, None]:
-        def body(block: Block, total: Stream) -> Stream:
+        def body(block: TimeBlock, total: Stream) -> Stream:
             return block.add(total, self.window(*self._read(block, streams.x, real), draws))
 
         return self._fold(body, streams.total, streams.x), None
@@ -93,7 +93,9 @@ class WindowedSublayer(Sublayer):
     ) -> tuple[Stream, Stream, Self]:
         halo = self.halo(streams.x.shape[1])
 
-        def body(block: Block, carry: tuple[Stream, Stream, Self]) -> tuple[Stream, Stream, Self]:
+        def body(
+            block: TimeBlock, carry: tuple[Stream, Stream, Self]
+        ) -> tuple[Stream, Stream, Self]:
             total, dx, dself = carry
             x, is_real = self._read(block, streams.x, real)
             out, pull = jax.vjp(lambda layer, x: layer.window(x, is_real, draws), self, x)
@@ -109,7 +111,7 @@ class WindowedSublayer(Sublayer):
         length = x.shape[1]
         return blocks.fold(body, carry, length, self.block_size(x, self.halo(length) or 1))
 
-    def _read(self, block: Block, x: Stream, real: Real) -> tuple[Stream, Real]:
+    def _read(self, block: TimeBlock, x: Stream, real: Real) -> tuple[Stream, Real]:
         halo = self.halo(x.shape[1])
         if not halo:
             return block.read(x), block.read(real)
@@ -120,9 +122,9 @@ class WindowedSublayer(Sublayer):
         )
 
 
-def _before(block: Block, size: int) -> Block:
+def _before(block: TimeBlock, size: int) -> TimeBlock:
     """The first block has no halo, so it gets a stand-in that `_read` marks as padding."""
-    return Block(jnp.maximum(block.start - size, 0), size)
+    return TimeBlock(jnp.maximum(block.start - size, 0), size)
 
 
 def stored_stack(layers: Sequence[Sublayer], x: Stream, real: Real, draws: Sequence[Any]) -> Pair:

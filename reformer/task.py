@@ -4,13 +4,13 @@ from jax.sharding import Mesh
 
 from longloom.common.language.evaluation import dev_evaluator
 from longloom.common.language.task import LanguageTask
-from longloom.common.noise import Noise
-from longloom.common.parameters import Parameters
-from longloom.common.task import Evaluator, Phase, Summed
-from longloom.datasets.rows import PACKINGS, Rows, batch_reader
-from longloom.datasets.splits import Splits
+from longloom.common.nn.parameters import Parameters
+from longloom.common.nn.rngs import RowRngs
+from longloom.common.training.task import Evaluator, LossSum, Phase
+from longloom.datasets.text.opening import Splits
+from longloom.datasets.text.rows import PACKINGS, Rows, batch_reader
 from longloom.reformer.config import FAMILY, ReformerConfig
-from longloom.reformer.model import blueprint
+from longloom.reformer.model import abstract_model
 
 
 class ReformerTask(LanguageTask):
@@ -24,7 +24,7 @@ class ReformerTask(LanguageTask):
 
     def __init__(self, config: ReformerConfig, splits: Splits, dtype: str, grow_vocabulary: bool):
         super().__init__(config, splits, grow_vocabulary)
-        self.blueprint, data = blueprint(self.config.model, dtype), config.data
+        self.abstract_model, data = abstract_model(self.config.model, dtype), config.data
         if data.short_share and data.short_length < data.sequence_length:
             short = self._phase(0.0, data.short_length, data.short_rows)
             self.phases = [short, self._phase(data.short_share, data.sequence_length)]
@@ -32,15 +32,15 @@ class ReformerTask(LanguageTask):
             self.phases = [self._phase(0.0, data.sequence_length)]
 
     def loss(
-        self, parameters: Parameters, carried: None, batch: Rows, noise: Noise
-    ) -> tuple[Summed, None]:
-        model = self.blueprint.bind(parameters)
-        losses = model.token_losses(batch.tokens, batch.real, model.draw(noise))
-        return Summed(losses.sum(where=batch.real), batch.real.sum()), None
+        self, parameters: Parameters, carried: None, batch: Rows, rngs: RowRngs
+    ) -> tuple[LossSum, None]:
+        model = self.abstract_model.bind(parameters)
+        losses = model.token_losses(batch.tokens, batch.real, model.draw(rngs))
+        return LossSum(losses.sum(where=batch.real), batch.real.sum()), None
 
     def evaluator(self, mesh: Mesh) -> Evaluator:
         window, tokens = self.config.data.sequence_length, self.config.training.eval_tokens
-        return dev_evaluator(self.blueprint, mesh, self.splits.dev, window, tokens)
+        return dev_evaluator(self.abstract_model, mesh, self.splits.dev, window, tokens)
 
     def _phase(self, start: float, length: int, rows_for_each: int = 1) -> Phase:
         training = self.config.training

@@ -9,14 +9,15 @@ from longloom.common.base import settings
 from longloom.common.base.bindings import read_bindings
 from longloom.common.base.files import PathLike
 from longloom.common.base.flags import Flag, Flags, run_tool
+from longloom.common.cli.generate import print_next_steps
+from longloom.common.cli.train import train_flags, train_or_describe, with_flags
 from longloom.common.hardware import Hardware
 from longloom.common.language.task import open_text
-from longloom.common.language.tools import print_next_steps
-from longloom.common.loop import Outcome, run_training
-from longloom.common.run_folder import RunFolder
-from longloom.common.task import with_implied
-from longloom.common.train_flags import train_flags, train_or_describe, with_flags
-from longloom.reformer import compat, gin_names
+from longloom.common.runs.run_folder import RunFolder
+from longloom.common.training.loop import Outcome, run_training
+from longloom.common.training.task import with_implied
+from longloom.reformer.compat import flags as compat
+from longloom.reformer.compat import gin_names
 from longloom.reformer.config import FAMILY, ReformerConfig
 from longloom.reformer.load import load
 from longloom.reformer.presets import PRESETS, preset

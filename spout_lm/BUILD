@@ -1,6 +1,6 @@
-load("//tools:python.bzl", "py_tools")
+load("//tools:python.bzl", "py_model")
 
-py_tools(
+py_model(
     name = "spout_lm",
     tools = [
         "convert",
@@ -9,12 +9,5 @@ py_tools(
         "fill",
         "generate",
         "train",
-    ],
-    visibility = ["//tools:users"],
-    deps = [
-        "//common",
-        "//common/base",
-        "//datasets",
-        "//tokenize",
     ],
 )

@@ -4,8 +4,8 @@ import dataclasses
 
 from longloom.common.base.errors import require, require_choice
 from longloom.common.base.settings import require_at_least, require_fraction
-from longloom.common.task import RunConfig
-from longloom.datasets.record_layout import Layout
+from longloom.common.training.task import RunConfig
+from longloom.datasets.gptsan.layout import Layout
 
 FAMILY = "spout_lm"
 SPOUTS = ("none", "uniform", "stateless_uniform", "onehot", "half_onehot")

@@ -9,10 +9,10 @@ from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike, new_folder
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.base.logs import log
-from longloom.common.checkpoints import Position
-from longloom.common.language.tools import is_export
-from longloom.common.run_folder import CHECKPOINT_FLAG, RunFolder, write_imported
-from longloom.spout_lm import hugging_face
+from longloom.common.cli.generate import is_export
+from longloom.common.runs.checkpoints import Position
+from longloom.common.runs.run_folder import CHECKPOINT_FLAG, RunFolder, write_imported
+from longloom.spout_lm.compat import hugging_face
 from longloom.spout_lm.config import FAMILY, SPOUTS, SpoutConfig
 from longloom.spout_lm.pretrained import Tensors, in_parts, open_pretrained
 from longloom.tokenize.load import TOKENIZER_FLAGS, load_tokenizer, tokenizer_from_flags

@@ -14,13 +14,13 @@ from longloom.common.base.files import PathLike
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.base.logs import log
 from longloom.common.base.sources import ENCODING_FLAG
+from longloom.common.cli.generate import DATA_FLAG, LOADING_FLAGS
 from longloom.common.hardware import explain_out_of_memory
 from longloom.common.language.scoring import summarize
-from longloom.common.language.tools import DATA_FLAG, LOADING_FLAGS
-from longloom.common.meshes import place_parameters
-from longloom.datasets.record_layout import Layout
-from longloom.datasets.record_sources import class_numbers
-from longloom.datasets.record_store import Records
+from longloom.common.parallel.meshes import place_parameters
+from longloom.datasets.gptsan.layout import Layout
+from longloom.datasets.gptsan.sources import class_numbers
+from longloom.datasets.gptsan.store import Records
 from longloom.datasets.records import SKIP_FLAG, open_records
 from longloom.spout_lm.load import SPOUT_FLAG, SpoutModel, load_from_flags
 from longloom.spout_lm.scoring import Scorer, own_steering
@@ -49,7 +49,7 @@ def evaluate(
 ) -> dict[str, Any]:
     """Stored records are scored on their labels, and raw text on every token."""
     require(batch_size is None or batch_size >= 1, f"--batch_size {batch_size} must be at least 1.")
-    config, scorer = model.config, Scorer(model.blueprint, model.mesh, batch_size)
+    config, scorer = model.config, Scorer(model.abstract_model, model.mesh, batch_size)
     layout = Layout(length=config.data.length, verbatim=config.data.verbatim)
     records = open_records(
         data,
@@ -74,7 +74,7 @@ def evaluate(
         not classify or (by_class and records.classes),
         "--classify needs a model whose spout tells classes apart, and data with those classes.",
     )
-    parameters = place_parameters(model.parameters, model.blueprint, model.mesh)
+    parameters = place_parameters(model.parameters, model.abstract_model, model.mesh)
 
     def score(choice: str | int | None) -> np.ndarray:
         log.info(f"Scoring {len(records):,} records{'' if choice is None else f' as {choice}'}.")
@@ -86,14 +86,14 @@ def evaluate(
 
     sums, members = score(spout), _members(model, records)
     require(sums[:, 1].any(), f"{data} has no label to score.")
-    figures: dict[str, Any] = _summary(sums) | {"skipped": records.skipped}
+    metrics: dict[str, Any] = _summary(sums) | {"skipped": records.skipped}
     classes = {name: _summary(sums[own]) for name, own in members.items() if sums[own, 1].any()}
     if classify:
         best = np.array(config.classes)[np.argmin([score(c)[:, 0] for c in config.classes], axis=0)]
         for name, found in classes.items():
             found["accuracy"] = 100 * float((best[members[name]] == name).mean())
-        figures["accuracy"] = float(np.mean([found["accuracy"] for found in classes.values()]))
-    return figures | {"classes": classes}
+        metrics["accuracy"] = float(np.mean([found["accuracy"] for found in classes.values()]))
+    return metrics | {"classes": classes}
 
 
 def _members(model: SpoutModel, records: Records) -> dict[str, np.ndarray]:
@@ -111,7 +111,7 @@ def _summary(sums: np.ndarray) -> dict[str, float]:
 
 
 def main(flags: Flags) -> None:
-    figures = evaluate(
+    metrics = evaluate(
         load_from_flags(flags),
         flags.data,
         spout=flags.spout,
@@ -120,7 +120,7 @@ def main(flags: Flags) -> None:
         encoding=flags.encoding,
         skip_damaged=flags.skip_damaged,
     )
-    print(json.dumps(figures, ensure_ascii=False))
+    print(json.dumps(metrics, ensure_ascii=False))
 
 
 if __name__ == "__main__":

@@ -9,8 +9,8 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
-from longloom.common import layers
-from longloom.common.noise import Noise
+from longloom.common.nn import layers
+from longloom.common.nn.rngs import RowRngs
 from longloom.spout_lm.config import ModelConfig
 
 _TILE = 128
@@ -41,27 +41,27 @@ class Switch(nnx.Module):
         )
 
     def __call__(
-        self, x: Float[Array, "batch time width"], real: Bool[Array, "batch time"], noise: Noise
+        self, x: Float[Array, "batch time width"], real: Bool[Array, "batch time"], rngs: RowRngs
     ) -> tuple[Float[Array, "batch time width"], Routing]:
-        chances = jax.nn.softmax(self.router(self._jittered(x, noise)))
-        choice = jnp.where(real, chances.argmax(axis=-1), self.config.experts)
+        probs = jax.nn.softmax(self.router(self._jittered(x, rngs)))
+        choice = jnp.where(real, probs.argmax(axis=-1), self.config.experts)
         chosen = jax.nn.one_hot(choice, self.config.experts, dtype=jnp.int32)
-        dispatch = self._up_to_capacity if noise.training else self._every_token
+        dispatch = self._up_to_capacity if rngs.training else self._every_token
         results, served = dispatch(x.astype(self.dtype), choice, chosen)
         tokens = jnp.maximum(real.sum(axis=1, keepdims=True), 1)
-        shares = chosen.sum(axis=1) / tokens * chances.sum(axis=1, where=real[..., None]) / tokens
+        shares = chosen.sum(axis=1) / tokens * probs.sum(axis=1, where=real[..., None]) / tokens
         routing = Routing(
             chosen.sum(axis=(0, 1)),
             (real & ~served).sum(),
             self.config.experts * shares.sum(axis=1),
         )
-        gate = (chances * chosen).sum(axis=-1, keepdims=True)
+        gate = (probs * chosen).sum(axis=-1, keepdims=True)
         return gate * results + jnp.tanh(self.bypass(x)), routing
 
-    def _jittered(self, x: Float[Array, "batch time width"], noise: Noise) -> Array:
-        if not (noise.training and (size := self.config.jitter)):
+    def _jittered(self, x: Float[Array, "batch time width"], rngs: RowRngs) -> Array:
+        if not (rngs.training and (size := self.config.jitter)):
             return x
-        return x * noise.per_row(
+        return x * rngs.per_row(
             lambda key: jax.random.uniform(key, x.shape[1:], minval=1 - size, maxval=1 + size)
         )
 

@@ -14,11 +14,11 @@ from longloom.common.base.files import PathLike, write_atomically
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.base.logs import log
 from longloom.common.base.remote import local
-from longloom.common.run_folder import CHECKPOINT_FLAG
+from longloom.common.runs.run_folder import CHECKPOINT_FLAG
+from longloom.spout_lm.compat.weight_names import tensorflow_name
 from longloom.spout_lm.convert import write_run
-from longloom.spout_lm.model import blueprint
+from longloom.spout_lm.model import abstract_model
 from longloom.spout_lm.pretrained import Tensors, open_pretrained
-from longloom.spout_lm.weight_names import tensorflow_name
 from longloom.tokenize.load import TOKENIZER_FLAGS, tokenizer_from_flags
 from longloom.tokenize.tokenizer import Tokenizer
 
@@ -60,9 +60,9 @@ def extend(
     require(seed >= 0, f"--seed {seed} must be 0 or more.")
     base, draws = open_pretrained(source, checkpoint), np.random.default_rng(seed)
     config = base.config
-    old = blueprint(config.model).shapes
+    old = abstract_model(config.model).shapes
     config = settings.override(config, {"model.ext_layers": config.model.ext_layers + layers})
-    shapes = blueprint(config.model).shapes
+    shapes = abstract_model(config.model).shapes
 
     def draw(name: str) -> np.ndarray:
         shape = shapes[name].shape

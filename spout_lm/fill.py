@@ -13,9 +13,9 @@ from jaxtyping import Array
 
 from longloom.common.base.errors import require
 from longloom.common.base.flags import Flag, Flags, run_tool, write_result
-from longloom.common.language.tools import LOADING_FLAGS, PROMPT_FLAGS, read_prompts
-from longloom.common.noise import Noise
-from longloom.common.parameters import Blueprint, Parameters
+from longloom.common.cli.generate import LOADING_FLAGS, PROMPT_FLAGS, read_prompts
+from longloom.common.nn.parameters import AbstractModel, Parameters
+from longloom.common.nn.rngs import RowRngs
 from longloom.spout_lm.load import SPOUT_FLAG, SpoutModel, load_from_flags
 from longloom.spout_lm.model import Gptsan, Inputs
 
@@ -48,7 +48,7 @@ def fill(model: SpoutModel, text: str, *, mask: str = MASK, position: int = -1) 
     # The released rule counts the spout's slot as a part of the prefix.
     prefix = count + (spout is not None and model.config.model.released_prefix)
     inputs: Any = row, row != ids.padding, np.array([prefix]), spout
-    logits, vectors = jax.device_get(_read(model.blueprint, model.parameters, Inputs(*inputs)))
+    logits, vectors = jax.device_get(_read(model.abstract_model, model.parameters, Inputs(*inputs)))
     logits = logits[np.arange(1, count) - model.config.data.offset_masks]
     allowed = np.setdiff1d(np.arange(ids.start), ids.barred_ids)
     filled = np.where(
@@ -66,10 +66,10 @@ def fill(model: SpoutModel, text: str, *, mask: str = MASK, position: int = -1) 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _read(
-    blueprint: Blueprint[Gptsan], parameters: Parameters, inputs: Inputs
+    abstract_model: AbstractModel[Gptsan], parameters: Parameters, inputs: Inputs
 ) -> tuple[Array, Array]:
-    network = blueprint.bind(parameters)
-    outputs = network(inputs, Noise.fixed(1)).outputs
+    network = abstract_model.bind(parameters)
+    outputs = network(inputs, RowRngs.fixed(1)).outputs
     return network.logits(outputs[-1][0]), jax.numpy.concat(outputs, axis=-1)[0]
 
 

@@ -8,7 +8,7 @@ import sys
 
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.base.logs import log
-from longloom.common.language.tools import GENERATE_FLAGS, print_samples
+from longloom.common.cli.generate import GENERATE_FLAGS, print_samples
 from longloom.spout_lm.load import SPOUT_FLAG, load_from_flags
 from longloom.spout_lm.spout import default_choice
 

@@ -14,20 +14,20 @@ from longloom.common.base.flags import Flag, Flags
 from longloom.common.hardware import Hardware
 from longloom.common.language.loading import load_checkpoint
 from longloom.common.language.network import LanguageModel
-from longloom.common.parameters import Parameters
-from longloom.common.run_folder import RunFolder
+from longloom.common.nn.parameters import Parameters
+from longloom.common.runs.run_folder import RunFolder
 from longloom.spout_lm.config import FAMILY, SpoutConfig
 from longloom.spout_lm.decoding import Decoder
-from longloom.spout_lm.model import blueprint
+from longloom.spout_lm.model import abstract_model
 from longloom.spout_lm.spout import choose
-from longloom.tokenize.controls import Controlled
+from longloom.tokenize.controls import ControlTokenizer
 
 SPOUT_FLAG = Flag("spout", str, "A class's name or number, uniform (a draw), zeros or none.")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class SpoutModel(LanguageModel):
-    tokenizer: Controlled
+    tokenizer: ControlTokenizer
     config: SpoutConfig
     spout: np.ndarray | None
     prefix: tuple[int, ...] = ()
@@ -41,7 +41,7 @@ class SpoutModel(LanguageModel):
         return dataclasses.replace(self, spout=choose(self.config, spout, seed), prefix=ids)
 
     def network(self, parameters: Parameters) -> Decoder:
-        return Decoder(self.blueprint.bind(parameters), self.tokenizer, self.spout)
+        return Decoder(self.abstract_model.bind(parameters), self.tokenizer, self.spout)
 
     def frame(self, ids: np.ndarray, max_tokens: int | None) -> tuple[np.ndarray, int]:
         opening = [self.tokenizer.start, *self.prefix, self.tokenizer.segment]
@@ -65,14 +65,16 @@ def load(
     plain = load_checkpoint(
         folder,
         checkpoint,
-        blueprint(config.model, hardware.dtype),
+        abstract_model(config.model, hardware.dtype),
         hardware,
         position_limit=config.model.positions,
         start_token=False,
         left_padding=True,
         eager_end=True,
     )
-    fields: Any = dict(vars(plain), tokenizer=Controlled(plain.tokenizer, config.data.verbatim))
+    fields: Any = dict(
+        vars(plain), tokenizer=ControlTokenizer(plain.tokenizer, config.data.verbatim)
+    )
     return SpoutModel(**fields, config=config, spout=choose(config, None, seed=0))
 
 

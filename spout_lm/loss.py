@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from longloom.common.blocks import Block
-from longloom.datasets.record_layout import NO_LABEL
+from longloom.common.nn.blocks import TimeBlock
+from longloom.datasets.gptsan.layout import NO_LABEL
 
 # Large blocks multiply fastest, and small ones waste least on what is left. Each divides the last.
 _BLOCKS = (384, 96, 32)
@@ -92,7 +92,7 @@ def _over_blocks(
     ordered = jnp.pad(labels[order], padding, constant_values=NO_LABEL)[:, None]
 
     def step(size: int, i: Array, carry: Any) -> Any:
-        block = Block(i * size, size)
+        block = TimeBlock(i * size, size)
         result, sums = compute(block.read(rows), block.read(ordered)[:, 0], carry[1])
         return block.write(carry[0], result), sums
 

@@ -10,10 +10,10 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
-from longloom.common import layers
-from longloom.common.noise import Noise
-from longloom.common.norms import LayerNorm
-from longloom.common.parameters import Blueprint
+from longloom.common.nn import layers
+from longloom.common.nn.norms import LayerNorm
+from longloom.common.nn.parameters import AbstractModel
+from longloom.common.nn.rngs import RowRngs
 from longloom.spout_lm.config import ModelConfig
 from longloom.spout_lm.experts import Routing, Switch
 from longloom.spout_lm.spout import NONE, Spout
@@ -52,7 +52,7 @@ class FeedForward(nnx.Module):
         linear = _linear(config, dtype, rngs)
         self.up, self.down = linear(embed, hidden, bias=True), linear(hidden, embed, bias=True)
 
-    def __call__(self, x: Array, real: Array, noise: Noise) -> tuple[Array, None]:
+    def __call__(self, x: Array, real: Array, rngs: RowRngs) -> tuple[Array, None]:
         return self.down(jax.nn.silu(self.up(x))), None
 
 
@@ -91,7 +91,7 @@ class Gptsan(nnx.Module):
         if config.spout != NONE:
             self.spout = Spout(config, dtype, rngs)
 
-    def __call__(self, inputs: Inputs, noise: Noise) -> Pass:
+    def __call__(self, inputs: Inputs, rngs: RowRngs) -> Pass:
         time, steered = jnp.arange(inputs.tokens.shape[1]), inputs.spout is not None
         prefix = inputs.prefix - (steered and self.config.released_prefix)
         visible = (time <= time[:, None]) | (time < prefix[:, None, None])
@@ -103,7 +103,7 @@ class Gptsan(nnx.Module):
             keys = jnp.concat([slots[i, 0], keys], axis=2)
             return keys, jnp.concat([slots[i, 1], values], axis=2)
 
-        return self.read(inputs.tokens, time, inputs.real, visible, steered, remember, noise)
+        return self.read(inputs.tokens, time, inputs.real, visible, steered, remember, rngs)
 
     def read(
         self,
@@ -113,7 +113,7 @@ class Gptsan(nnx.Module):
         visible: Bool[Array, "batch time slot"],
         steered: bool,
         remember: Remember,
-        noise: Noise,
+        rngs: RowRngs,
     ) -> Pass:
         """If `steered`, the spout's slot comes before those of `visible`."""
         positions += steered and self.config.released_positions
@@ -125,15 +125,15 @@ class Gptsan(nnx.Module):
             parts = jnp.split(layer.qkv(x), 3, axis=-1)
             queries, keys, values = (layers.split_heads(part, self.config.heads) for part in parts)
             attended = layers.attend(queries, *remember(i, keys, values), visible[:, None])
-            x += layer.attention_norm(layers.widened(layer.out(attended)))
-            change, routing = layer.ff(x, real, noise.fork(i))
-            x += layer.ff_norm(layers.widened(change))
+            x += layer.attention_norm(layers.upcast(layer.out(attended)))
+            change, routing = layer.ff(x, real, rngs.fork(i))
+            x += layer.ff_norm(layers.upcast(change))
             found.outputs.append(x)
             found.routings.extend([] if routing is None else [routing])
         return found
 
     def features(self, x: Float[Array, "*rest width"]) -> Float[Array, "*rest width"]:
-        return layers.widened(jax.nn.silu(self.head(x)))
+        return layers.upcast(jax.nn.silu(self.head(x)))
 
     def logits(self, x: Float[Array, "*rest width"]) -> Float[Array, "*rest vocab"]:
         products = jnp.einsum("...w,vw->...v", self.features(x), self.words[...])
@@ -144,5 +144,5 @@ def _rows(table: nnx.Param, numbers: Array) -> Array:
     return jnp.take(table[...], numbers, axis=0, mode="clip")
 
 
-def blueprint(config: ModelConfig, dtype: DTypeLike = "float32") -> Blueprint[Gptsan]:
-    return Blueprint(lambda rngs: Gptsan(config, dtype, rngs))
+def abstract_model(config: ModelConfig, dtype: DTypeLike = "float32") -> AbstractModel[Gptsan]:
+    return AbstractModel(lambda rngs: Gptsan(config, dtype, rngs))

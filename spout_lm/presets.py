@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from longloom.common.task import from_preset
+from longloom.common.training.task import from_preset
 from longloom.spout_lm.config import AUTO, SpoutConfig
 
 _DEFAULT = {

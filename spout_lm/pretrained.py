@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from longloom.common import tensorflow_weights, torch_weights
 from longloom.common.base import settings
 from longloom.common.base.errors import UserError, first_few, require
 from longloom.common.base.files import PathLike, read_json
 from longloom.common.base.remote import local
-from longloom.common.parameters import Parameters
-from longloom.common.run_folder import RunFolder
-from longloom.spout_lm import compat, weight_names
+from longloom.common.nn.parameters import Parameters
+from longloom.common.runs.run_folder import RunFolder
+from longloom.common.weights import tensorflow_weights, torch_weights
+from longloom.spout_lm.compat import flags as compat
+from longloom.spout_lm.compat import weight_names
 from longloom.spout_lm.config import FAMILY, ModelConfig, SpoutConfig
-from longloom.spout_lm.model import blueprint
-from longloom.tokenize.controls import Controlled
+from longloom.spout_lm.model import abstract_model
+from longloom.tokenize.controls import ControlTokenizer
 from longloom.tokenize.load import load_tokenizer
 from longloom.tokenize.tokenizer import Tokenizer
 
@@ -67,7 +68,7 @@ class Pretrained:
             return asked or own
         files = (self.folder / name for name in ("vocab.txt", compat.VOCABULARY))
         asked = asked or next((load_tokenizer(file) for file in files if file.is_file()), None)
-        needed = Controlled(asked).vocab_size if asked else size
+        needed = ControlTokenizer(asked).vocab_size if asked else size
         require(
             needed == size,
             f"The tokenizer has {needed:,} ids with the control ids, and {self.folder} has "
@@ -106,7 +107,7 @@ def _from_run(run: RunFolder, checkpoint: str | int) -> Pretrained:
 
     def tensors() -> Tensors:
         parameters = run.checkpoints.parameters(step)
-        blueprint(config.model).check(parameters, f"Step {step} of {run.path}")
+        abstract_model(config.model).check(parameters, f"Step {step} of {run.path}")
         yield from parameters.items()
 
     return Pretrained(run.path, own | {"classes": config.classes}, tensors)
@@ -121,7 +122,7 @@ def _from_tensorflow(folder: Path) -> Pretrained:
         found |= {"model.spout": "uniform", "model.spout_size": len(read())}
     if not (config := _model(found)).ext_layers:
         readers.pop("model/ete", None)
-    names = {name: [weight_names.tensorflow_name(name)] for name in blueprint(config).shapes}
+    names = {name: [weight_names.tensorflow_name(name)] for name in abstract_model(config).shapes}
 
     def join(name: str, parts: list[np.ndarray]) -> np.ndarray:
         return weight_names.from_tensorflow(name, *parts)
@@ -147,7 +148,7 @@ def _from_hugging_face(folder: Path) -> Pretrained:
     found["model.spout_size"] = found["model.spout_size"] or ModelConfig.spout_size
     found |= _RELEASED | (record.get("task_specific_params") or {}).get("longloom", {})
     config = _model(found)
-    names = {n: weight_names.hugging_face_names(n, config) for n in blueprint(config).shapes}
+    names = {n: weight_names.hugging_face_names(n, config) for n in abstract_model(config).shapes}
     return _checked(folder, found, readers, names, weight_names.from_hugging_face)
 
 
@@ -164,7 +165,7 @@ def _checked(
     require(not faults, f"{folder} does not fit its model: {first_few(faults)}.")
 
     def tensors() -> Tensors:
-        for name, like in blueprint(_model(found)).shapes.items():
+        for name, like in abstract_model(_model(found)).shapes.items():
             parts = [readers[part]() for part in names[name]]
             alike = len({part.shape for part in parts}) == 1
             require(

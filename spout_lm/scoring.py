@@ -7,17 +7,17 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from longloom.common import meshes
 from longloom.common.base.errors import require, suggestion
-from longloom.common.noise import Noise
-from longloom.common.parameters import Blueprint, Parameters
-from longloom.datasets.record_layout import NO_LABEL, Record
-from longloom.datasets.record_sources import class_numbers
-from longloom.datasets.record_store import Records
+from longloom.common.nn.parameters import AbstractModel, Parameters
+from longloom.common.nn.rngs import RowRngs
+from longloom.common.parallel import meshes
+from longloom.datasets.gptsan.layout import NO_LABEL, Record
+from longloom.datasets.gptsan.sources import class_numbers
+from longloom.datasets.gptsan.store import Records
 from longloom.spout_lm import loss, spout
 from longloom.spout_lm.config import SpoutConfig
 from longloom.spout_lm.model import Gptsan, Inputs
-from longloom.tokenize.controls import Controlled
+from longloom.tokenize.controls import ControlTokenizer
 
 _TOKENS_PER_DEVICE = 2048
 # Gives a record's vector, from its feature `i`.
@@ -29,7 +29,7 @@ class Row(NamedTuple):
     labels: Any
 
 
-def as_row(record: Record, tokenizer: Controlled, vector: np.ndarray | None) -> Row:
+def as_row(record: Record, tokenizer: ControlTokenizer, vector: np.ndarray | None) -> Row:
     real = record.x != tokenizer.padding
     fields: Any = np.int32(record.x), real, np.int32(record.num_input), vector
     return Row(Inputs(*fields), np.int32(record.y))
@@ -57,13 +57,15 @@ def own_steering(config: SpoutConfig, records: Records, source: object) -> Steer
 
 
 class Scorer:
-    def __init__(self, blueprint: Blueprint[Gptsan], mesh: Mesh, batch_size: int | None = None):
+    def __init__(
+        self, abstract_model: AbstractModel[Gptsan], mesh: Mesh, batch_size: int | None = None
+    ):
         def summed(parameters: Parameters, rows: tuple[Row, Any]) -> Any:
             (inputs, labels), fresh = rows
-            model, noise = blueprint.bind(parameters), Noise.fixed(len(labels))
+            model, rngs = abstract_model.bind(parameters), RowRngs.fixed(len(labels))
             if fresh is not None:
-                inputs = inputs._replace(spout=spout.with_noise(model.config, fresh, noise))
-            features = model.features(model(inputs, noise).outputs[-1]).reshape(labels.size, -1)
+                inputs = inputs._replace(spout=spout.with_noise(model.config, fresh, rngs))
+            features = model.features(model(inputs, rngs).outputs[-1]).reshape(labels.size, -1)
             nats = loss.token_losses(
                 features, model.words[...], model.output_bias[...], labels.ravel()
             )

@@ -9,10 +9,10 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from longloom.common import layers
 from longloom.common.base.errors import require, suggestion
-from longloom.common.noise import Noise
-from longloom.datasets.record_sources import class_numbers
+from longloom.common.nn import layers
+from longloom.common.nn.rngs import RowRngs
+from longloom.datasets.gptsan.sources import class_numbers
 from longloom.spout_lm.config import ModelConfig, SpoutConfig
 
 NONE, RANDOM, ZEROS = "none", "uniform", "zeros"
@@ -54,11 +54,11 @@ def fixed_part(config: ModelConfig, number: int) -> np.ndarray:
 
 
 def with_noise(
-    config: ModelConfig, fixed: Float[Array, "batch size"], noise: Noise
+    config: ModelConfig, fixed: Float[Array, "batch size"], rngs: RowRngs
 ) -> Array | None:
     if config.spout not in ("uniform", "half_onehot"):
         return None if config.spout == NONE else fixed
-    fresh = noise.per_row(lambda key: jax.random.uniform(key, (config.spout_size,)))
+    fresh = rngs.per_row(lambda key: jax.random.uniform(key, (config.spout_size,)))
     return jnp.where(jnp.arange(config.spout_size) < onehot_size(config), fixed, fresh)
 
 

@@ -14,19 +14,19 @@ from longloom.common.base import settings
 from longloom.common.base.errors import require, suggestion
 from longloom.common.base.logs import log
 from longloom.common.language.scoring import summarize
-from longloom.common.noise import Noise
-from longloom.common.parameters import Parameters
-from longloom.common.task import Evaluator, Phase, Summed, Task
-from longloom.datasets.record_layout import NO_LABEL
-from longloom.datasets.record_sources import class_numbers
-from longloom.datasets.record_store import Records
-from longloom.datasets.rows import batch_reader, epochs
+from longloom.common.nn.parameters import Parameters
+from longloom.common.nn.rngs import RowRngs
+from longloom.common.training.task import Evaluator, LossSum, Phase, Task
+from longloom.datasets.gptsan.layout import NO_LABEL
+from longloom.datasets.gptsan.sources import class_numbers
+from longloom.datasets.gptsan.store import Records
+from longloom.datasets.text.rows import batch_reader, epochs
 from longloom.spout_lm import loss, spout
+from longloom.spout_lm.compat.weight_names import tensorflow_name
 from longloom.spout_lm.config import AUTO, FAMILY, SpoutConfig
-from longloom.spout_lm.model import blueprint
+from longloom.spout_lm.model import abstract_model
 from longloom.spout_lm.pretrained import Pretrained
 from longloom.spout_lm.scoring import Row, Scorer, as_row, own_steering
-from longloom.spout_lm.weight_names import tensorflow_name
 
 
 class SpoutTask(Task):
@@ -44,8 +44,8 @@ class SpoutTask(Task):
         dtype: str,
     ):
         self.config = config = _fitted(config, records, dtype)
-        self.blueprint, self._base = blueprint(config.model, dtype), base
-        ours = {tensorflow_name(name): name for name in self.blueprint.shapes}
+        self.abstract_model, self._base = abstract_model(config.model, dtype), base
+        ours = {tensorflow_name(name): name for name in self.abstract_model.shapes}
         for name in config.frozen:
             require(name in ours, f"{name} is no parameter to freeze. {suggestion(name, ours)}")
         self.frozen = {ours[name] for name in config.frozen}
@@ -76,32 +76,36 @@ class SpoutTask(Task):
         """A spout that the base model lacks is drawn, and one that is not wanted is left out."""
         if not self._base:
             return {}
-        return {name: x for name, x in self._base.tensors() if name in self.blueprint.shapes}
+        return {name: x for name, x in self._base.tensors() if name in self.abstract_model.shapes}
 
     def loss(
-        self, parameters: Parameters, carried: None, batch: Row, noise: Noise
-    ) -> tuple[Summed, None]:
-        model, config, (inputs, labels) = self.blueprint.bind(parameters), self.config.model, batch
+        self, parameters: Parameters, carried: None, batch: Row, rngs: RowRngs
+    ) -> tuple[LossSum, None]:
+        model, config, (inputs, labels) = (
+            self.abstract_model.bind(parameters),
+            self.config.model,
+            batch,
+        )
         if inputs.spout is not None:
-            vectors = spout.with_noise(config, inputs.spout, noise.fork(config.layers))
+            vectors = spout.with_noise(config, inputs.spout, rngs.fork(config.layers))
             inputs = inputs._replace(spout=vectors)
-        outputs, routings = model(inputs, noise)
+        outputs, routings = model(inputs, rngs)
         features = model.features(outputs[-1]).reshape(labels.size, -1)
         total = loss.summed_loss(
             features, model.words[...], model.output_bias[...], labels.ravel(), config.z_loss
         )
         counts = (labels != NO_LABEL).sum(axis=1)
         if not routings:
-            return Summed(total, counts.sum()), None
+            return LossSum(total, counts.sum()), None
         load, dropped, balance = jax.tree.map(lambda *parts: jnp.stack(parts), *routings)
         # A row counts as much as it has labels, so that no sum depends on the mesh.
         auxiliary = config.balance_loss * (balance * counts).sum()
         more = {"load": load, "dropped": dropped.sum(), "auxiliary": auxiliary}
-        return Summed(
+        return LossSum(
             total + (auxiliary - jax.lax.stop_gradient(auxiliary)), counts.sum(), more
         ), None
 
-    def figures(self, loss: float, tokens: int, more: Mapping[str, Any]) -> dict[str, float]:
+    def metrics(self, loss: float, tokens: int, more: Mapping[str, Any]) -> dict[str, float]:
         if not more:
             return {}
         load = np.array(more["load"])
@@ -114,7 +118,7 @@ class SpoutTask(Task):
         }
 
     def evaluator(self, mesh: Mesh) -> Evaluator:
-        dev, scorer = self._dev, Scorer(self.blueprint, mesh)
+        dev, scorer = self._dev, Scorer(self.abstract_model, mesh)
         if (most := -(-self.config.training.eval_tokens // dev.layout.length)) < len(dev):
             log.info(f"Held-out figures cover {most:,} of those (training.eval_tokens).")
             dev = dev.select(np.linspace(0, len(dev) - 1, most).astype(int))

@@ -11,14 +11,14 @@ from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.base.remote import local
+from longloom.common.cli.generate import print_next_steps
+from longloom.common.cli.train import read_changes, train_flags, train_or_describe
 from longloom.common.hardware import GPU_FLAG, Hardware
-from longloom.common.language.tools import print_next_steps
-from longloom.common.loop import Outcome, run_training
-from longloom.common.run_folder import default_workdir
-from longloom.common.train_flags import read_changes, train_flags, train_or_describe
+from longloom.common.runs.run_folder import default_workdir
+from longloom.common.training.loop import Outcome, run_training
 from longloom.datasets.records import SKIP_FLAG, open_records
-from longloom.datasets.splits import default_text
-from longloom.spout_lm import compat
+from longloom.datasets.text.opening import default_text
+from longloom.spout_lm.compat import flags as compat
 from longloom.spout_lm.config import AUTO, FAMILY, SPOUTS, ModelConfig, SpoutConfig
 from longloom.spout_lm.load import load
 from longloom.spout_lm.presets import PRESETS, preset

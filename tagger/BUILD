@@ -1,15 +1,10 @@
-load("//tools:python.bzl", "py_tools")
+load("//tools:python.bzl", "py_model")
 
-py_tools(
+py_model(
     name = "tagger",
     tools = [
         "evaluate",
         "tag",
         "train",
-    ],
-    visibility = ["//tools:users"],
-    deps = [
-        "//common",
-        "//common/base",
     ],
 )

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import jax
 from jaxtyping import Array, Float, Int
 
-from longloom.common.layers import attend, split_heads, widened
+from longloom.common.nn.layers import attend, split_heads, upcast
 from longloom.tagger.transformer import same_sentence
 
 Weights = Mapping[str, Array]
@@ -38,5 +38,5 @@ class Bert:
 
 
 def _dense(weights: Weights, name: str, x: Array) -> Array:
-    rows = widened(x.reshape(-1, x.shape[-1]) @ weights[f"{name}.weight"])
+    rows = upcast(x.reshape(-1, x.shape[-1]) @ weights[f"{name}.weight"])
     return (rows + weights[f"{name}.bias"]).reshape(*x.shape[:-1], -1)

@@ -13,11 +13,13 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
-from longloom.common import meshes, torch_weights
 from longloom.common.base import hub
+from longloom.common.base.checksums import fingerprint
 from longloom.common.base.errors import require
-from longloom.common.base.files import fingerprint, new_folder, read_json
+from longloom.common.base.files import new_folder, read_json
 from longloom.common.base.remote import local
+from longloom.common.parallel import meshes
+from longloom.common.weights import torch_weights
 from longloom.tagger.bert import Bert
 from longloom.tagger.packing import Packer
 from longloom.tagger.pieces import TOKENIZER, Pieces

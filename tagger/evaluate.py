@@ -25,8 +25,8 @@ def evaluate(tagger: TrainedTagger, data: PathLike, *, encoding: str = "utf-8") 
 
 
 def main(flags: Flags) -> None:
-    figures = evaluate(load_from_flags(flags), flags.data, encoding=flags.encoding)
-    print(json.dumps(figures))
+    metrics = evaluate(load_from_flags(flags), flags.data, encoding=flags.encoding)
+    print(json.dumps(metrics))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from longloom.common.base.files import cached_folder
-from longloom.common.base.logs import Pace
+from longloom.common.base.logs import ThrottledLog
 from longloom.tagger.encoder import Encoder
 
 _FILE = "vectors.npy"
@@ -22,9 +22,9 @@ def stored_vectors(encoder: Encoder, sentences: Sequence[Sequence[str]]) -> np.n
 
     def write(folder: Path) -> None:
         vectors = np.lib.format.open_memmap(folder / _FILE, "w+", np.float16, shape)
-        done, pace = 0, Pace()
+        done, progress = 0, ThrottledLog()
         for start in range(0, len(sentences), _SENTENCES_AT_A_TIME):
-            pace.tell(f"Running the encoder: {done:,} of {shape[0]:,} words.")
+            progress.tell(f"Running the encoder: {done:,} of {shape[0]:,} words.")
             some = encoder.vectors(sentences[start : start + _SENTENCES_AT_A_TIME])
             vectors[done : done + len(some)], done = some, done + len(some)
         vectors.flush()

@@ -10,11 +10,11 @@ from longloom.common.base.files import PathLike
 from longloom.common.base.flags import Flag, Flags
 from longloom.common.base.sources import ENCODING_FLAG
 from longloom.common.hardware import HARDWARE_FLAGS, Hardware, explain_out_of_memory
-from longloom.common.meshes import place_parameters
-from longloom.common.run_folder import CHECKPOINT_FLAG, WORKDIR_FLAG, RunFolder
+from longloom.common.parallel.meshes import place_parameters
+from longloom.common.runs.run_folder import CHECKPOINT_FLAG, WORKDIR_FLAG, RunFolder
 from longloom.tagger.config import FAMILY, TaggerConfig
 from longloom.tagger.encoder import ENCODER_SIZE, Encoder
-from longloom.tagger.model import blueprint
+from longloom.tagger.model import abstract_model
 from longloom.tagger.prediction import ROWS, Predictor
 from longloom.tagger.task import ENCODER_FOLDER
 from longloom.tagger.vocabularies import Vocabularies
@@ -47,7 +47,7 @@ class TrainedTagger:
             self._encoder = Encoder(run.path / ENCODER_FOLDER, hardware.build_mesh(ENCODER_SIZE))
         hardware.start()
         size = self._encoder.size if self._encoder else 0
-        model = blueprint(self.config.model, vocabularies, size, hardware.dtype)
+        model = abstract_model(self.config.model, vocabularies, size, hardware.dtype)
         parameters, mesh = run.checkpoints.parameters(self.step), hardware.build_mesh(model.size)
         model.check(parameters, f"Step {self.step} of {run.path}")
         self._parameters = place_parameters(parameters, model, mesh)

@@ -8,7 +8,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
-from longloom.common.layers import linear, widened
+from longloom.common.nn.layers import linear, upcast
 
 Gates = Float[Array, "place row four_sizes"]
 States = Float[Array, "place row size"]
@@ -36,7 +36,7 @@ class _Direction(nnx.Module):
         self.recurrent = nnx.Param(kernel, axes=("state", "gates"))
 
     def __call__(self, x: Array, continues: Continues, reverse: bool) -> States:
-        return recur(widened(self.input(x)), self.recurrent[...], continues, reverse)
+        return recur(upcast(self.input(x)), self.recurrent[...], continues, reverse)
 
 
 def plain_recur(gates: Gates, kernel: Array, continues: Continues, reverse: bool) -> States:

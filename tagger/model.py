@@ -9,15 +9,15 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from longloom.common.layers import linear, table, widened
-from longloom.common.noise import Noise
-from longloom.common.norms import LayerNorm
-from longloom.common.parameters import Blueprint
+from longloom.common.nn.layers import linear, table, upcast
+from longloom.common.nn.norms import LayerNorm
+from longloom.common.nn.parameters import AbstractModel
+from longloom.common.nn.rngs import RowRngs
 from longloom.tagger.config import ModelConfig
 from longloom.tagger.lexicon import UNKNOWN, Lexicon, Spelled
 from longloom.tagger.lstm import BidirectionalLstm
 from longloom.tagger.tag_sets import TagSets
-from longloom.tagger.transformer import NORM_EPSILON, Block, sinusoids
+from longloom.tagger.transformer import NORM_EPSILON, EncoderLayer, sinusoids
 from longloom.tagger.vocabularies import Vocabularies
 from longloom.tagger.words import Batch
 
@@ -45,31 +45,33 @@ class Tagger(nnx.Module):
             sizes = [inputs, *[width] * (config.layers - 1)]
             self.layers = nnx.List([BidirectionalLstm(size, width, dtype, rngs) for size in sizes])
         else:
-            self.layers = nnx.List([Block(config, dtype, rngs) for _ in range(config.layers)])
+            self.layers = nnx.List(
+                [EncoderLayer(config, dtype, rngs) for _ in range(config.layers)]
+            )
             self.norm = LayerNorm(width, NORM_EPSILON)
             if inputs != width:
                 self.fit = linear(("inputs", inputs), ("embed", width), dtype=dtype, rngs=rngs)
         self.classifier = _Classifier(width, vocabularies.tags, dtype, rngs)
 
-    def __call__(self, batch: Batch, noise: Noise) -> list[Float[Array, "row place tag"]]:
+    def __call__(self, batch: Batch, rngs: RowRngs) -> list[Float[Array, "row place tag"]]:
         """Returns the log-probabilities of each column's tags."""
-        x = noise.fork(0).dropout(self.embedding(batch, noise.fork(1)), self.config.dropout)
+        x = rngs.fork(0).dropout(self.embedding(batch, rngs.fork(1)), self.config.dropout)
         in_context = self._recur if self.config.context == "lstm" else self._attend
-        return self.classifier(in_context(x, batch, noise.fork(2)))
+        return self.classifier(in_context(x, batch, rngs.fork(2)))
 
-    def _recur(self, x: Vectors, batch: Batch, noise: Noise) -> Vectors:
+    def _recur(self, x: Vectors, batch: Batch, rngs: RowRngs) -> Vectors:
         joined = (batch.positions > 0).T[..., None]
         for i, layer in enumerate(self.layers):
             states = layer(x.swapaxes(0, 1), joined).swapaxes(0, 1)
-            states = noise.fork(i).dropout(states, self.config.dropout)
+            states = rngs.fork(i).dropout(states, self.config.dropout)
             x = x + states if i else states
         return x
 
-    def _attend(self, x: Vectors, batch: Batch, noise: Noise) -> Vectors:
-        x = widened(self.fit(x)) if x.shape[-1] != self.config.width else x
+    def _attend(self, x: Vectors, batch: Batch, rngs: RowRngs) -> Vectors:
+        x = upcast(self.fit(x)) if x.shape[-1] != self.config.width else x
         x += sinusoids(batch.positions, self.config.width)
         for i, block in enumerate(self.layers):
-            x = block(x, batch.sentences, noise.fork(i))
+            x = block(x, batch.sentences, rngs.fork(i))
         return self.norm(x)
 
 
@@ -96,22 +98,22 @@ class _Embedding(nnx.Module):
             self.vectors = linear(inputs, outputs, bias=True, dtype=dtype, rngs=rngs)
             self.size += config.width
 
-    def __call__(self, batch: Batch, noise: Noise) -> Vectors:
-        spelled = self._forget(batch.spelled, noise) if noise.training else batch.spelled
+    def __call__(self, batch: Batch, rngs: RowRngs) -> Vectors:
+        spelled = self._forget(batch.spelled, rngs) if rngs.training else batch.spelled
         parts = [self.words[spelled.word]]
         if self.config.spelling:
             parts += [self.clues[spelled.clues].sum(axis=-2), self._read(spelled.letters)]
         if batch.vectors is not None:
-            vectors = noise.fork(2).dropout(widened(batch.vectors), self.config.word_dropout)
-            parts.append(widened(self.vectors(vectors)))
+            vectors = rngs.fork(2).dropout(upcast(batch.vectors), self.config.word_dropout)
+            parts.append(upcast(self.vectors(vectors)))
         return jnp.concatenate(parts, axis=-1)
 
-    def _forget(self, spelled: Spelled, noise: Noise) -> Spelled:
+    def _forget(self, spelled: Spelled, rngs: RowRngs) -> Spelled:
         """Rare words pass for unknown most often, since unknown words are most like them."""
         if not (rate := self.config.word_dropout):
             return spelled
         shape = (*spelled.word.shape[1:], 1 + spelled.clues.shape[-1])
-        draws = noise.fork(1).per_row(lambda key: jax.random.uniform(key, shape))
+        draws = rngs.fork(1).per_row(lambda key: jax.random.uniform(key, shape))
         unknown = draws[..., 0] < rate + (1 - rate) * spelled.rarity
         return spelled._replace(
             word=jnp.where(unknown, UNKNOWN, spelled.word),
@@ -122,7 +124,7 @@ class _Embedding(nnx.Module):
         """A convolution over the letters, of which each filter's strongest answer counts."""
         x, starts = self.letters[letters], letters.shape[-1] - _WINDOW + 1
         windows = jnp.concatenate([x[..., i : i + starts, :] for i in range(_WINDOW)], axis=-1)
-        return jnp.tanh(widened(self.filters(windows)).max(axis=-2))
+        return jnp.tanh(upcast(self.filters(windows)).max(axis=-2))
 
 
 class _Classifier(nnx.Module):
@@ -139,11 +141,11 @@ class _Classifier(nnx.Module):
     def __call__(self, x: Vectors) -> list[Array]:
         kernel = self.own[...] + self.parts[...] @ self.shares[...]
         logits = x.reshape(-1, x.shape[-1]).astype(self.dtype) @ kernel.astype(self.dtype)
-        logits = widened(logits).reshape(*x.shape[:-1], -1) + self.bias[...]
+        logits = upcast(logits).reshape(*x.shape[:-1], -1) + self.bias[...]
         return [jax.nn.log_softmax(part) for part in jnp.split(logits, self.borders, axis=-1)]
 
 
-def blueprint(
+def abstract_model(
     config: ModelConfig, vocabularies: Vocabularies, vector_size: int = 0, dtype: str = "float32"
-) -> Blueprint[Tagger]:
-    return Blueprint(lambda rngs: Tagger(config, vocabularies, vector_size, dtype, rngs))
+) -> AbstractModel[Tagger]:
+    return AbstractModel(lambda rngs: Tagger(config, vocabularies, vector_size, dtype, rngs))

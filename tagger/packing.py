@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from longloom.common.base.shares import Share
+from longloom.common.base.shard import Shard
 
 Rows = list[list[int]]
 """The numbers of the sentences in each row."""
 
 
-class Layout(NamedTuple):
+class PackedRows(NamedTuple):
     """All three are -1 at padding."""
 
     items: Int[Any, "row place"]
@@ -57,7 +57,7 @@ class Packer:
     def __init__(self, lengths: Sequence[int]):
         self._lengths, self._starts = list(lengths), np.cumsum([0, *lengths])
 
-    def lay_out(self, rows: Rows, width: int) -> Layout:
+    def lay_out(self, rows: Rows, width: int) -> PackedRows:
         positions, sentences = np.full((2, len(rows), width), -1, np.int32)
         counting = np.arange(width)
         for i, row in enumerate(rows):
@@ -67,9 +67,9 @@ class Packer:
                 positions[i, start:end], sentences[i, start:end] = counting[: end - start], number
                 start = end
         items = np.where(positions < 0, -1, self._starts[sentences] + positions)
-        return Layout(items, positions, sentences)
+        return PackedRows(items, positions, sentences)
 
-    def once(self, narrowest: int, rows: int, devices: int) -> Iterator[Layout]:
+    def once(self, narrowest: int, rows: int, devices: int) -> Iterator[PackedRows]:
         """Yields every sentence. A batch has `rows` of the narrowest rows, or fewer wide ones."""
 
         def at_once(width: int) -> int:
@@ -81,7 +81,7 @@ class Packer:
 
     def shuffled(
         self, narrowest: int, rows: int, packed: bool, seed: int
-    ) -> tuple[Callable[[int, Share], Layout], int]:
+    ) -> tuple[Callable[[int, Shard], PackedRows], int]:
         """Returns a reader of each step's batch, and how many steps make an epoch.
 
         Each epoch, sentences of one length change places, and so do rows of one width.
@@ -101,8 +101,8 @@ class Packer:
             ]
             return [batches[i] for i in draws.permutation(count)]
 
-        def read(step: int, share: Share) -> Layout:
+        def read(step: int, shard: Shard) -> PackedRows:
             chosen, width = epoch(step // count)[step % count]
-            return self.lay_out(chosen[share.of(rows)], width)
+            return self.lay_out(chosen[shard.of(rows)], width)
 
         return read, count

@@ -9,9 +9,9 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
-from longloom.common import meshes
-from longloom.common.noise import Noise
-from longloom.common.parameters import Blueprint, Parameters
+from longloom.common.nn.parameters import AbstractModel, Parameters
+from longloom.common.nn.rngs import RowRngs
+from longloom.common.parallel import meshes
 from longloom.tagger.model import Tagger
 from longloom.tagger.tag_sets import UNLABELLED, TagSets
 from longloom.tagger.words import Batch, Words
@@ -48,9 +48,11 @@ def choose(log_probabilities: Sequence[Array], combinations: np.ndarray) -> Arra
 
 
 class Predictor:
-    def __init__(self, blueprint: Blueprint[Tagger], tags: TagSets, mesh: Mesh, rows: int = ROWS):
+    def __init__(
+        self, abstract_model: AbstractModel[Tagger], tags: TagSets, mesh: Mesh, rows: int = ROWS
+    ):
         def predict(parameters: Parameters, batch: Batch) -> Predicted:
-            scores = blueprint.bind(parameters)(batch, Noise.fixed(len(batch.positions)))
+            scores = abstract_model.bind(parameters)(batch, RowRngs.fixed(len(batch.positions)))
             chosen, nats = choose(scores, tags.combinations), jnp.zeros(batch.positions.shape)
             if batch.labels is not None:
                 nats = -picked(scores, batch.labels).sum(axis=-1)

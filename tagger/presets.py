@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from longloom.common.task import BUDGETS, from_preset
+from longloom.common.training.task import BUDGETS, from_preset
 from longloom.tagger.config import TaggerConfig
 
 _DEFAULT = {

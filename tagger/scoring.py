@@ -44,10 +44,10 @@ def scores(
 def _accuracies(pairs: Mapping[str, list[tuple[str, str]]], words: Sequence[int]) -> dict[str, Any]:
     right = {name: [own[i][0] == own[i][1] for i in words] for name, own in pairs.items()}
     right["alltags"] = list(map(all, zip(*right.values(), strict=True)))
-    figures: dict[str, Any] = {"words": len(words)}
+    metrics: dict[str, Any] = {"words": len(words)}
     for name in (*METRICS.values(), "alltags"):
-        figures[name] = 100 * sum(right[name]) / len(words) if right.get(name) else None
-    return figures
+        metrics[name] = 100 * sum(right[name]) / len(words) if right.get(name) else None
+    return metrics
 
 
 def _confusions(pairs: list[tuple[str, str]]) -> list[dict[str, Any]]:

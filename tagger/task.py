@@ -1,6 +1,7 @@
 """The tagger's part in the training loop: its batches, its loss, and its accuracy on dev."""
 
 import hashlib
+import itertools
 import json
 import math
 import statistics
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import Mesh
 
 from longloom.common.base import settings
@@ -17,14 +19,15 @@ from longloom.common.base.files import PathLike
 from longloom.common.base.logs import log
 from longloom.common.base.remote import local
 from longloom.common.hardware import Hardware
-from longloom.common.noise import Noise
-from longloom.common.parameters import Parameters
-from longloom.common.task import Evaluator, Phase, Summed, Task
+from longloom.common.nn.parameters import Parameters
+from longloom.common.nn.rngs import RowRngs
+from longloom.common.training.task import Evaluator, LossSum, Phase, Task
+from longloom.datasets.store.splits import held_out_groups
 from longloom.tagger.config import FAMILY, TaggerConfig
 from longloom.tagger.conllu import Sentence, read_sentences
 from longloom.tagger.encoder import ENCODER_SIZE, Encoder, find_encoder
 from longloom.tagger.features import stored_vectors
-from longloom.tagger.model import SHARES, blueprint
+from longloom.tagger.model import SHARES, abstract_model
 from longloom.tagger.prediction import Predictor, picked
 from longloom.tagger.scoring import METRICS, scores
 from longloom.tagger.tag_sets import UNLABELLED, analyses_of
@@ -71,7 +74,7 @@ class TaggingTask(Task):
             )
             self.fingerprints["encoder"] = self._encoder.fingerprint
         size = self._encoder.size if self._encoder else 0
-        self.blueprint = blueprint(config.model, self._vocabularies, size, hardware.dtype)
+        self.abstract_model = abstract_model(config.model, self._vocabularies, size, hardware.dtype)
         words, data, training = self._words(train), config.data, config.training
         layouts, epoch = words.packer.shuffled(
             data.row_words, training.batch_size, data.packed, training.seed
@@ -86,30 +89,30 @@ class TaggingTask(Task):
         return {SHARES: self._vocabularies.tags.shares()}
 
     def loss(
-        self, parameters: Parameters, carried: None, batch: Batch, noise: Noise
-    ) -> tuple[Summed, None]:
+        self, parameters: Parameters, carried: None, batch: Batch, rngs: RowRngs
+    ) -> tuple[LossSum, None]:
         assert batch.labels is not None
         columns, labelled = (
-            self.blueprint.bind(parameters)(batch, noise),
+            self.abstract_model.bind(parameters)(batch, rngs),
             batch.labels != UNLABELLED,
         )
         smoothing = self.config.model.label_smoothing
         uniform = jnp.stack([own.mean(axis=-1) for own in columns], axis=-1)
         nats = -(1 - smoothing) * picked(columns, batch.labels) - smoothing * uniform
-        return Summed(nats.sum(where=labelled), (batch.positions >= 0).sum()), None
+        return LossSum(nats.sum(where=labelled), (batch.positions >= 0).sum()), None
 
     def evaluator(self, mesh: Mesh) -> Evaluator:
         lexicon, tags = self._vocabularies
-        words, predictor = self._words(self._dev), Predictor(self.blueprint, tags, mesh)
+        words, predictor = self._words(self._dev), Predictor(self.abstract_model, tags, mesh)
 
         def evaluate(parameters: Parameters, _: int) -> dict[str, Any]:
             predicted = predictor(parameters, words)
             found = scores(self._dev, names := tags.names(predicted.tags), lexicon.counts)
-            figures = {name: found[name] for name in METRICS.values() if found[name] is not None}
-            require(figures, "--dev has none of the columns that --train has.")
+            metrics = {name: found[name] for name in METRICS.values() if found[name] is not None}
+            require(metrics, "--dev has none of the columns that --train has.")
             first = zip(self._dev[0].forms(), *names.values(), strict=False)
             sample = "\n".join(map("\t".join, first))
-            return {"loss": float(predicted.nats.mean()), **figures, "sample": sample}
+            return {"loss": float(predicted.nats.mean()), **metrics, "sample": sample}
 
         return evaluate
 
@@ -132,8 +135,9 @@ def _hold_out(sentences: list[Sentence]) -> tuple[list[Sentence], list[Sentence]
     if len(sentences) < _HELD_OUT_ONE_IN:
         log.warning("Too few sentences to hold any out, so dev figures are for the training data.")
         return sentences, sentences
-    cut = len(sentences) - len(sentences) // _HELD_OUT_ONE_IN
-    return sentences[:cut], sentences[cut:]
+    count = len(sentences)
+    held = held_out_groups(np.ones(count, int), count // _HELD_OUT_ONE_IN)[::-1]
+    return list(itertools.compress(sentences, ~held)), list(itertools.compress(sentences, held))
 
 
 def _fingerprint(sentences: Sequence[Sentence]) -> str:

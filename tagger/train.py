@@ -6,12 +6,12 @@ longloom tagger train --train train.conllu --dev dev.conllu --workdir runs/tagge
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike
 from longloom.common.base.flags import Flag, Flags, run_tool
+from longloom.common.cli.train import next_command, read_changes, train_flags, train_or_describe
 from longloom.common.hardware import Hardware
-from longloom.common.loop import Outcome, run_training
-from longloom.common.metrics import METRICS_FILE, read_rows
-from longloom.common.run_folder import RunFolder
-from longloom.common.train_flags import next_command, read_changes, train_flags, train_or_describe
-from longloom.tagger import compat
+from longloom.common.runs.metrics import METRICS_FILE, read_rows
+from longloom.common.runs.run_folder import RunFolder
+from longloom.common.training.loop import Outcome, run_training
+from longloom.tagger.compat import flags as compat
 from longloom.tagger.config import FAMILY, TaggerConfig
 from longloom.tagger.presets import PRESETS, preset
 from longloom.tagger.scoring import METRICS

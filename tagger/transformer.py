@@ -6,9 +6,9 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
-from longloom.common.layers import attend, linear, split_heads, widened
-from longloom.common.noise import Noise
-from longloom.common.norms import LayerNorm
+from longloom.common.nn.layers import attend, linear, split_heads, upcast
+from longloom.common.nn.norms import LayerNorm
+from longloom.common.nn.rngs import RowRngs
 from longloom.tagger.config import ModelConfig
 
 NORM_EPSILON = 1e-6
@@ -23,7 +23,7 @@ def same_sentence(sentences: Int[Array, "row place"]) -> Bool[Array, "row 1 plac
     return sentences[:, None, :, None] == sentences[:, None, None, :]
 
 
-class Block(nnx.Module):
+class EncoderLayer(nnx.Module):
     def __init__(self, config: ModelConfig, dtype: DTypeLike, rngs: nnx.Rngs):
         embed, heads, mlp = (
             ("embed", config.width),
@@ -40,12 +40,12 @@ class Block(nnx.Module):
         self.widen = linear(embed, mlp, bias=True, dtype=dtype, rngs=rngs)
         self.narrow = linear(mlp, embed, bias=True, dtype=dtype, rngs=rngs)
 
-    def __call__(self, x: Array, sentences: Int[Array, "row place"], noise: Noise) -> Array:
+    def __call__(self, x: Array, sentences: Int[Array, "row place"], rngs: RowRngs) -> Array:
         heads, rate, places = self.config.heads, self.config.dropout, x.shape[1]
         normed = self.attention_norm(x)
         q, k, v = (split_heads(f(normed), heads) for f in (self.query, self.key, self.value))
-        mask = noise.fork(0).row_dropout(rate, heads, places, places)
+        mask = rngs.fork(0).row_dropout(rate, heads, places, places)
         attended = self.out(attend(q, k, v, same_sentence(sentences), mask))
-        x += noise.fork(1).dropout(widened(attended), rate)
-        hidden = noise.fork(2).dropout(jax.nn.elu(self.widen(self.mlp_norm(x))), rate)
-        return x + noise.fork(3).dropout(widened(self.narrow(hidden)), rate)
+        x += rngs.fork(1).dropout(upcast(attended), rate)
+        hidden = rngs.fork(2).dropout(jax.nn.elu(self.widen(self.mlp_norm(x))), rate)
+        return x + rngs.fork(3).dropout(upcast(self.narrow(hidden)), rate)

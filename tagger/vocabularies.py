@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from longloom.common.base.errors import require
-from longloom.common.base.files import Format
+from longloom.common.base.formats import Format
 from longloom.common.base.logs import log
 from longloom.tagger.config import TaggerConfig
 from longloom.tagger.conllu import COLUMNS, Sentence
 from longloom.tagger.lexicon import Lexicon
 from longloom.tagger.tag_sets import TagSets, analyses_of
 
-_FORMAT, _FILE = Format("longloom.vocabularies", 1), "vocabularies.json"
+_FORMAT, _FILE = Format("longloom.vocabularies"), "vocabularies.json"
 _HUGE_TAG_SET = 2000
 
 

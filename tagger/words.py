@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from longloom.tagger.lexicon import Lexicon, Spelled
-from longloom.tagger.packing import Layout, Packer
+from longloom.tagger.packing import PackedRows, Packer
 from longloom.tagger.tag_sets import UNLABELLED
 
 
@@ -37,7 +37,7 @@ class Words:
     def __len__(self) -> int:
         return len(self._forms)
 
-    def batch(self, layout: Layout) -> Batch:
+    def batch(self, layout: PackedRows) -> Batch:
         forms, labels = self._forms[layout.items], None
         if self._labels is not None:
             labels = np.where(layout.items[..., None] < 0, UNLABELLED, self._labels[layout.items])

@@ -8,7 +8,10 @@ py_tools(
         "train",
     ],
     visibility = [
-        "//common:__pkg__",
+        "//common/cli:__pkg__",
+        "//common/language:__pkg__",
+        "//common/runs:__pkg__",
+        "//common/training:__pkg__",
         "//datasets:__pkg__",
         "//tools:models",
         "//tools:users",

@@ -5,15 +5,17 @@ from pathlib import Path
 
 import numpy as np
 
-from longloom.tokenize import japanese, japanese_text, plain_ids
+from longloom.tokenize import plain_ids
+from longloom.tokenize.japanese import rewriting
+from longloom.tokenize.japanese import tokenizer as japanese
 from longloom.tokenize.tokenizer import Ids, Tokenizer
 
-_TAGS = japanese_text.TAGS[-7:]
+_TAGS = rewriting.TAGS[-7:]
 _PUNCTUATION = "。｡．.？！?!:：;；"  # noqa: RUF001
 _SHORTEST_RUN = 3
 
 
-class Controlled(Tokenizer):
+class ControlTokenizer(Tokenizer):
     """The control ids are the last seven. SWE has them, and other vocabularies grow by seven.
 
     `rewrites` is GPTSAN's reading of SWE text: runs are shortened, and punctuation is one id.
@@ -34,7 +36,7 @@ class Controlled(Tokenizer):
         unused = {*range(first, self.end_id), *base.barred_ids} | ({base.end_id} - {self.end_id})
         self.barred_ids = tuple(sorted(unused - {self.repeat} if self.rewrites else unused))
         # GPTSAN leaves SWE's byte ids, which follow the others, out of runs and random draws.
-        self._words = first - len(japanese_text.BYTE_TAGS) if is_swe else first
+        self._words = first - len(rewriting.BYTE_TAGS) if is_swe else first
         self.random_ids = np.setdiff1d(np.arange(self._words - is_swe), self.barred_ids)
         self.punctuation, self.line_break, self._cleaner = np.zeros(0, np.int32), -1, base
         if self.rewrites:

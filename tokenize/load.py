@@ -10,8 +10,9 @@ from longloom.common.base.flags import Flag, Flags
 from longloom.common.base.logs import log
 from longloom.common.base.remote import local
 from longloom.common.base.text import TextReader
-from longloom.tokenize import byte_level, hugging_face, japanese, plain_ids, sentence_piece
-from longloom.tokenize.japanese_text import Emoji
+from longloom.tokenize import byte_level, hugging_face, plain_ids, sentence_piece
+from longloom.tokenize.japanese import tokenizer as japanese
+from longloom.tokenize.japanese.rewriting import Emoji
 from longloom.tokenize.tokenizer import DESCRIPTION_FILE, FORMAT, VOCABULARY_FILE, Tokenizer
 
 _CHOICES = (

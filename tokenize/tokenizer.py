@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from longloom.common.base.errors import UserError
-from longloom.common.base.files import Format, write_atomically
+from longloom.common.base.files import write_atomically
+from longloom.common.base.formats import Format
 from longloom.common.base.text import to_bytes
 
-FORMAT = Format("longloom.tokenizer", 1)
+FORMAT = Format("longloom.tokenizer")
 DESCRIPTION_FILE = "kind.json"
 VOCABULARY_FILE = "vocabulary.model"
 

@@ -12,8 +12,10 @@ from longloom.common.base.logs import log
 from longloom.common.base.remote import local
 from longloom.common.base.sources import INPUT_FLAGS, Reading, find_sources, read_parts
 from longloom.common.base.text import TextReader
-from longloom.tokenize import japanese, sentence_piece, swe_learning
-from longloom.tokenize.japanese_text import Emoji
+from longloom.tokenize import sentence_piece
+from longloom.tokenize.japanese import swe_learning
+from longloom.tokenize.japanese import tokenizer as japanese
+from longloom.tokenize.japanese.rewriting import Emoji
 from longloom.tokenize.load import EMOJI_FLAG, load_tokenizer
 from longloom.tokenize.tokenizer import Tokenizer
 

@@ -1,6 +1,6 @@
 load(":python.bzl", "py_test")
 
-# Imports run one way: users, models, common, datasets, tokenize, common/base.
+# Imports run one way: users, models, the rooms of common, datasets, tokenize, common/base.
 package_group(
     name = "users",
     packages = [

@@ -6,7 +6,7 @@ runfiles=$0.runfiles
 [ -d "$runfiles" ] || runfiles=$RUNFILES_DIR
 runfiles=$(cd "$runfiles" && pwd)
 {exports}
-export PYTHONPATH="$runfiles"
+export PYTHONPATH="$runfiles" LONGLOOM_RUNFILES="$runfiles"
 # Huge pages speed up training on CPU. A later value, the user's, wins.
 export GLIBC_TUNABLES="glibc.malloc.hugetlb=1${{GLIBC_TUNABLES:+:$GLIBC_TUNABLES}}"
 cd "${{BUILD_WORKING_DIRECTORY:-.}}"
@@ -22,6 +22,20 @@ _HUB_VARIABLES = [
     "HTTPS_PROXY",
     "REQUESTS_CA_BUNDLE",
     "SSL_CERT_FILE",
+]
+
+SHARED = [
+    "//common:hardware",
+    "//common/base",
+    "//common/cli",
+    "//common/language",
+    "//common/nn",
+    "//common/parallel",
+    "//common/runs",
+    "//common/training",
+    "//common/weights",
+    "//datasets",
+    "//tokenize",
 ]
 
 _LIBRARY_ATTRS = {
@@ -81,6 +95,22 @@ def py_tools(name, tools, **kwargs):
     py_library(name = name, srcs = native.glob(["**/*.py"]), **kwargs)
     for tool in tools:
         py_binary(name = tool, srcs = [tool + ".py"], deps = [name], visibility = ["//visibility:public"])
+
+def py_model(name, tools, data = []):
+    """A model folder. It may import all that is shared, and no other model folder may import it.
+
+    Args:
+      name: The library's name.
+      tools: Module names. Anyone may run them.
+      data: Other files that it reads.
+    """
+    py_tools(
+        name = name,
+        data = data + native.glob(["preset_history.json"]),
+        tools = tools,
+        visibility = ["//tools:users"],
+        deps = SHARED,
+    )
 
 def py_tests(name, deps, tags = {}, data = []):
     """A target for each *_test.py file of a folder.

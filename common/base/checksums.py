@@ -1,5 +1,6 @@
 """Seals a folder with the checksum of each of its files, so that any later damage shows."""
 
+import hashlib
 import json
 import zlib
 from pathlib import Path
@@ -26,6 +27,17 @@ def find_damage(folder: Path, prefix: str = "") -> str | None:
         if name.startswith(prefix) and _checksum(folder / name) != expected:
             return f"{name} has a wrong checksum"
     return None if sums else f"{SEAL} is missing or unreadable"
+
+
+def fingerprint(files: list[Path]) -> str:
+    """Both ends of each file tell models apart, without reading gigabytes."""
+    digest = hashlib.sha256()
+    for path in files:
+        with path.open("rb") as file:
+            digest.update(file.read(1 << 20))
+            file.seek(max(0, path.stat().st_size - (1 << 20)))
+            digest.update(file.read())
+    return digest.hexdigest()[:12]
 
 
 def _checksum(path: Path) -> int:

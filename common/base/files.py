@@ -3,14 +3,13 @@
 import contextlib
 import glob
 import hashlib
-import importlib.resources
 import json
 import os
 import shutil
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from longloom.common.base import remote
 from longloom.common.base.cache import cache_folder
@@ -18,7 +17,6 @@ from longloom.common.base.errors import UserError, require
 from longloom.common.base.text import TextReader
 
 PathLike = str | os.PathLike[str]
-_SAMPLED_BYTES = 1 << 20
 
 
 def find_files(source: PathLike) -> list[Path]:
@@ -36,11 +34,6 @@ def find_files(source: PathLike) -> list[Path]:
         files = [file for file in files if not file.is_dir()]
         require(files, f"{source} does not exist, as a file, a folder or a glob.")
     return sorted(files)
-
-
-def packaged(package: str, name: str) -> Path:
-    """Returns a file or folder that ships with a package, in Bazel's runfiles or installed."""
-    return Path(str(importlib.resources.files(package) / name))
 
 
 def write_atomically(path: Path, data: bytes) -> None:
@@ -97,38 +90,6 @@ def read_json(path: Path) -> dict[str, Any]:
         raise UserError(f"{path} is not valid JSON: {error}.") from None
     require(isinstance(record, dict), f"{path} must hold a JSON object.")
     return record
-
-
-def fingerprint(files: list[Path]) -> str:
-    """Both ends of each file tell models apart, without reading gigabytes."""
-    digest = hashlib.sha256()
-    for path in files:
-        with path.open("rb") as file:
-            digest.update(file.read(_SAMPLED_BYTES))
-            file.seek(max(0, path.stat().st_size - _SAMPLED_BYTES))
-            digest.update(file.read())
-    return digest.hexdigest()[:12]
-
-
-class Format(NamedTuple):
-    """A kind of JSON file that we store, and the version of it that this release writes."""
-
-    name: str
-    version: int
-
-    def write(self, path: Path, record: Mapping[str, Any]) -> None:
-        record = {"format": self.name, "format_version": self.version, **record}
-        write_atomically(path, json.dumps(record, indent=2).encode() + b"\n")
-
-    def read(self, path: Path) -> dict[str, Any]:
-        record = read_json(path)
-        require(record.get("format") == self.name, f"{path} is not a {self.name} file.")
-        require(
-            record.get("format_version") == self.version,
-            f"{path} has format version {record.get('format_version')}, and this release reads "
-            f"version {self.version}. Upgrade Longloom.",
-        )
-        return record
 
 
 def _staged(path: Path) -> Path:

@@ -15,7 +15,7 @@ class _Handler(logging.Handler):
         print(prefix + record.getMessage(), file=sys.stderr, flush=True)
 
 
-class Pace:
+class ThrottledLog:
     """Shows the progress of long work, and stays silent about short work."""
 
     def __init__(self) -> None:

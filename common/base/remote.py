@@ -15,7 +15,7 @@ from typing import Any
 
 from longloom.common.base.cache import cache_folder
 from longloom.common.base.errors import UserError, require
-from longloom.common.base.logs import Pace
+from longloom.common.base.logs import ThrottledLog
 
 _URL = re.compile(r"(gs|s3|az)://(.+)")
 # These make a folder count as whole, so they are copied last.
@@ -62,12 +62,12 @@ def _fetch(mirror: Path) -> None:
         fcntl.flock(turn, fcntl.LOCK_EX)
         if _in_use(mirror):
             return
-        wanted, pace = dict(_files(there, mirror)), Pace()
+        wanted, progress = dict(_files(there, mirror)), ThrottledLog()
         for file, source in wanted.items():
             status = source.stat()
             known = file.is_file() and (file.stat().st_size, int(file.stat().st_mtime))
             if known != (status.length, int(status.mtime)):
-                pace.tell(f"Fetching {source}.")
+                progress.tell(f"Fetching {source}.")
                 file.parent.mkdir(parents=True, exist_ok=True)
                 source.copy(str(file), overwrite=True)
                 os.utime(file, (status.mtime, status.mtime))

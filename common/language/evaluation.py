@@ -8,11 +8,11 @@ from longloom.common.base.logs import log
 from longloom.common.hardware import explain_out_of_memory
 from longloom.common.language import scoring
 from longloom.common.language.network import LanguageModel
-from longloom.common.meshes import place_parameters
-from longloom.common.parameters import Blueprint
-from longloom.common.task import Evaluator
-from longloom.datasets.corpus import Corpus
-from longloom.datasets.prepare import open_dataset
+from longloom.common.nn.parameters import AbstractModel
+from longloom.common.parallel.meshes import place_parameters
+from longloom.common.training.task import Evaluator
+from longloom.datasets.store.prepare import open_dataset
+from longloom.datasets.text.corpus import Corpus
 
 
 def evaluate(
@@ -38,18 +38,18 @@ def evaluate(
     log.info(f"Scoring {counts['tokens']:,} tokens at step {model.step}, in windows of {window:,}.")
     if model.caveat:
         log.warning(model.caveat)
-    scorer = scoring.Scorer(model.blueprint, model.mesh, batch_size)
+    scorer = scoring.Scorer(model.abstract_model, model.mesh, batch_size)
     with explain_out_of_memory("Lower --batch_size or --sequence_length."):
-        parameters = place_parameters(model.parameters, model.blueprint, model.mesh)
+        parameters = place_parameters(model.parameters, model.abstract_model, model.mesh)
         nats, tokens, _ = scorer(parameters, corpus, scoring.plan_windows(corpus, window), window)
     return scoring.summarize(nats, tokens, counts["bytes"])
 
 
 def dev_evaluator(
-    blueprint: Blueprint, mesh: Mesh, corpus: Corpus, window: int, most_tokens: int
+    abstract_model: AbstractModel, mesh: Mesh, corpus: Corpus, window: int, most_tokens: int
 ) -> Evaluator:
     """Returns the evaluation for training: the same windows each time, and not too many."""
-    scorer, every = scoring.Scorer(blueprint, mesh), scoring.plan_windows(corpus, window)
+    scorer, every = scoring.Scorer(abstract_model, mesh), scoring.plan_windows(corpus, window)
     windows = scoring.thin_out(every, most_tokens)
     if len(windows) < len(every):
         log.info(

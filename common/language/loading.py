@@ -4,27 +4,27 @@ from typing import Any
 
 from longloom.common.hardware import Hardware
 from longloom.common.language.network import LanguageModel
-from longloom.common.parameters import Blueprint
-from longloom.common.run_folder import RunFolder
+from longloom.common.nn.parameters import AbstractModel
+from longloom.common.runs.run_folder import RunFolder
 from longloom.tokenize.load import load_tokenizer
 
 
 def load_checkpoint(
     folder: RunFolder,
     checkpoint: str | int,
-    blueprint: Blueprint[Any],
+    abstract_model: AbstractModel[Any],
     hardware: Hardware,
     **fields: Any,
 ) -> LanguageModel:
     """`fields` are those of a `LanguageModel` that depend on the family."""
     step = folder.checkpoints.find(checkpoint)
     parameters = folder.checkpoints.parameters(step)
-    blueprint.check(parameters, f"Step {step} of {folder.path}")
+    abstract_model.check(parameters, f"Step {step} of {folder.path}")
     return LanguageModel(
-        blueprint=blueprint,
+        abstract_model=abstract_model,
         parameters=parameters,
         tokenizer=load_tokenizer(folder.path),
-        mesh=hardware.build_mesh(blueprint.size),
+        mesh=hardware.build_mesh(abstract_model.size),
         step=step,
         **{"trained_length": folder.checkpoints.position(step).trained_length, **fields},
     )

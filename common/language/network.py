@@ -8,7 +8,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float, Int
 
 from longloom.common.base.errors import require
-from longloom.common.parameters import Blueprint, Parameters
+from longloom.common.nn.parameters import AbstractModel, Parameters
 from longloom.tokenize.tokenizer import Tokenizer
 
 DEFAULT_TOKENS = 256
@@ -38,7 +38,7 @@ class Network(Protocol):
 class LanguageModel:
     """A checkpoint, loaded and ready for `evaluate` and `generate`."""
 
-    blueprint: Blueprint[Any]
+    abstract_model: AbstractModel[Any]
     """Binds parameters to a `Network`."""
     parameters: Parameters = dataclasses.field(repr=False)
     tokenizer: Tokenizer
@@ -64,7 +64,7 @@ class LanguageModel:
 
     def network(self, parameters: Parameters) -> Any:
         """Returns the `Network` that sampling drives."""
-        return self.blueprint.bind(parameters)
+        return self.abstract_model.bind(parameters)
 
     def spelled(self, before: int, ids: list[int]) -> list[int]:
         """Returns the ids that new ones stand for, given the id before them."""

@@ -15,12 +15,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from longloom.common import compiling
 from longloom.common.base.errors import require
 from longloom.common.language.beams import BeamSearch
 from longloom.common.language.network import LanguageModel
-from longloom.common.layers import Transposed
-from longloom.common.parameters import Parameters
+from longloom.common.nn.layers import Transposed
+from longloom.common.nn.parameters import Parameters
+from longloom.common.parallel import compiling
 
 _BURST = 16  # Tokens for each call to the device.
 _LARGE_KERNEL = 1 << 18
@@ -69,8 +69,8 @@ def draw_token(logits: Float[Array, " vocab"], key: Array, sampling: Sampling) -
         return jax.random.categorical(key, logits)
     best, ids = jax.lax.top_k(logits, min(sampling.top_k or len(logits), len(logits)))
     if sampling.top_p < 1:
-        chances = jax.nn.softmax(best)
-        best = jnp.where(chances.cumsum() - chances < sampling.top_p, best, -jnp.inf)
+        probs = jax.nn.softmax(best)
+        best = jnp.where(probs.cumsum() - probs < sampling.top_p, best, -jnp.inf)
     return ids[jax.random.categorical(key, best)]
 
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from jax.sharding import Mesh
 
-from longloom.common import meshes
-from longloom.common.parameters import Blueprint, Parameters
-from longloom.datasets.corpus import Corpus, count_within
+from longloom.common.nn.parameters import AbstractModel, Parameters
+from longloom.common.parallel import meshes
+from longloom.datasets.text.corpus import Corpus, count_within
 
 _SHORTEST_ROW = 64
 _TOKENS_PER_DEVICE = 4096
@@ -52,10 +52,12 @@ def summarize(nats: float, tokens: int, text_bytes: int) -> dict[str, float]:
 
 
 class Scorer:
-    def __init__(self, blueprint: Blueprint[Any], mesh: Mesh, batch_size: int | None = None):
+    def __init__(
+        self, abstract_model: AbstractModel[Any], mesh: Mesh, batch_size: int | None = None
+    ):
         def summed(parameters: Parameters, rows: Any) -> Any:
             tokens, real, scored = rows
-            return blueprint.bind(parameters).score(tokens, real).sum(axis=1, where=scored)
+            return abstract_model.bind(parameters).score(tokens, real).sum(axis=1, where=scored)
 
         self._summed = meshes.by_rows(summed, mesh)
         self._devices, self._batch_size = mesh.size, batch_size

@@ -7,8 +7,8 @@ from longloom.common.base import settings
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike
 from longloom.common.hardware import Hardware
-from longloom.common.task import Task
-from longloom.datasets.splits import Splits, open_splits
+from longloom.common.training.task import Task
+from longloom.datasets.text.opening import Splits, open_splits
 from longloom.tokenize.load import inherit_tokenizer
 from longloom.tokenize.tokenizer import Tokenizer
 

@@ -2,5 +2,8 @@ load("//tools:python.bzl", "py_tests")
 
 py_tests(
     name = "common",
-    deps = ["//common"],
+    deps = [
+        "//common",
+        "//common/training",
+    ],
 )

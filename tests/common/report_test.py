@@ -1,8 +1,8 @@
 import html.parser
 import json
 
-from longloom.common.metrics import add_sample
-from longloom.common.run_folder import FORMAT
+from longloom.common.runs.metrics import add_sample
+from longloom.common.runs.run_folder import FORMAT
 
 HOSTILE = "<script>alert(1)</script> & <img src=x>"
 

@@ -9,8 +9,8 @@ import pytest
 
 from longloom.common.base.errors import UserError
 from longloom.datasets import documents
-from longloom.datasets.corpus import Corpus
-from longloom.datasets.prepare import open_dataset
+from longloom.datasets.store.prepare import open_dataset
+from longloom.datasets.text.corpus import Corpus
 from longloom.tokenize.load import load_tokenizer
 from tests.support.texts import prose, write_documents
 
@@ -23,7 +23,7 @@ def texts_of(source, tokenizer=None):
 
 
 def test_every_kind_of_file_arrives_whole_across_shards(tool, tmp_path, monkeypatch):
-    monkeypatch.setattr("longloom.datasets.shards.SHARD_TOKENS", 100)
+    monkeypatch.setattr("longloom.datasets.store.shards.SHARD_TOKENS", 100)
     texts = [prose(n, seed=n) for n in (100, 3, 50, 20)]
     source = write_documents(tmp_path / "in", texts[:1])
     (source / "1.TXT.gz").write_bytes(gzip.compress(texts[1].encode()))
@@ -75,7 +75,7 @@ def test_raw_input_is_cached_until_it_changes(tmp_path, monkeypatch):
     source = write_documents(tmp_path, ["one"])
     open_dataset(source)
     with monkeypatch.context() as patched:
-        patched.delattr("longloom.datasets.prepare.encode_files")
+        patched.delattr("longloom.datasets.store.prepare.encode_files")
         assert texts_of(source) == ["one"]
     write_documents(tmp_path, ["two"])
     assert texts_of(source) == ["two"]

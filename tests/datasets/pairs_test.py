@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from longloom.datasets.pair_files import PairReading
 from longloom.datasets.pairs import open_pairs
+from longloom.datasets.qa.files import PairReading
 from longloom.tokenize.load import load_tokenizer
 
 PAIRS = [["Who, then?", 'The "weaver";\nshe did.'], ["How many?", "12.50"], ["何色", "藍"]]

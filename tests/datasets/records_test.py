@@ -9,15 +9,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from longloom.common.base.errors import UserError
-from longloom.datasets import record_writing, tfrecord
-from longloom.datasets.record_layout import Cutter, Layout
+from longloom.datasets.gptsan import tfrecord
+from longloom.datasets.gptsan import writing as record_writing
+from longloom.datasets.gptsan.layout import Cutter, Layout
 from longloom.datasets.records import open_records, write_records
-from longloom.tokenize.controls import Controlled
+from longloom.tokenize.controls import ControlTokenizer
 from longloom.tokenize.load import load_tokenizer
 from tests.support.swe import small_swe
 from tests.support.texts import prose, write_documents
 
-IDS = Controlled(load_tokenizer())
+IDS = ControlTokenizer(load_tokenizer())
 
 
 def read(source, tokenizer=None, **options):
@@ -69,7 +70,7 @@ def test_the_worked_example(data, tmp_path):
         *[-1] * 4,
     ]
     assert segment == 1
-    assert Controlled(tokenizer).random_ids.max() == 35_736
+    assert ControlTokenizer(tokenizer).random_ids.max() == 35_736
 
 
 @settings(max_examples=150)
@@ -92,7 +93,7 @@ def test_no_text_is_lost_and_only_the_end_teaches_stopping(lines, mode, length):
 
 @pytest.mark.parametrize("length", [4, 5, 7, 64])
 def test_swe_lines_are_rewritten_wherever_a_record_ends(tmp_path, length):
-    ids = Controlled(small_swe(tmp_path))
+    ids = ControlTokenizer(small_swe(tmp_path))
     records = write(
         tmp_path, [f" 猫{'あ' * 40}。糸糸糸｡犬犬\n\nftp://x だだだ"], ids.base, length=length
     )

@@ -8,10 +8,10 @@ import pytest
 
 from longloom.common.hardware import Hardware
 from longloom.common.language.sampling import Request, Sampler, Sampling
-from longloom.common.parameters import parameters_of
+from longloom.common.nn.parameters import parameters_of
 from longloom.gpt2_qa.generate import without_repeats
 from longloom.gpt2_qa.load import PairModel
-from longloom.gpt2_qa.model import blueprint
+from longloom.gpt2_qa.model import abstract_model
 from longloom.gpt2_qa.presets import preset
 from longloom.tokenize.plain_ids import PlainIds
 from tests.gpt2_qa.small import SMALL, build, plain_logits
@@ -28,7 +28,7 @@ def model():
     parameters = parameters_of(build(CONFIG))
     return PairModel(
         config=dataclasses.replace(preset("tiny"), model=CONFIG),
-        blueprint=blueprint(CONFIG),
+        abstract_model=abstract_model(CONFIG),
         parameters=parameters
         | {
             "words": 0.2 * parameters["words"],
@@ -52,7 +52,9 @@ def answers(model, max_tokens, **options):
 
 
 def logits_after(model, prompt, answer):
-    return plain_logits(model.blueprint.bind(model.parameters), [*prompt[:31], SEPARATOR, *answer])
+    return plain_logits(
+        model.abstract_model.bind(model.parameters), [*prompt[:31], SEPARATOR, *answer]
+    )
 
 
 @pytest.mark.parametrize("least", [0, 1, 3])

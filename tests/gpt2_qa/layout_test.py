@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from longloom.common.base.errors import UserError
-from longloom.common.base.shares import WHOLE
+from longloom.common.base.shard import WHOLE
 from longloom.gpt2_qa.examples import hold_out
 from longloom.gpt2_qa.packing import pack, scoring_batches, training_batches
 from longloom.gpt2_qa.presets import preset

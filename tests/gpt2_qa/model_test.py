@@ -4,10 +4,10 @@ import jax
 import numpy as np
 import pytest
 
-from longloom.common.parameters import parameters_of
+from longloom.common.nn.parameters import parameters_of
 from longloom.gpt2_qa import lora
 from longloom.gpt2_qa.examples import Example
-from longloom.gpt2_qa.model import blueprint
+from longloom.gpt2_qa.model import abstract_model
 from longloom.gpt2_qa.packing import pack
 from longloom.gpt2_qa.presets import preset
 from tests.gpt2_qa.small import SMALL, all_logits, build, plain_logits
@@ -45,14 +45,16 @@ def test_padding_changes_neither_loss_nor_gradients():
     ("name", "size"), [("small", 101_642_496), ("medium", 324_426_752), ("large", 736_034_560)]
 )
 def test_parameter_counts(name, size):
-    assert blueprint(preset(name).model).size == size
+    assert abstract_model(preset(name).model).size == size
 
 
 def test_merged_adapters_compute_the_same():
     adapted = build(dataclasses.replace(SMALL, lora_rank=3))
 
     def merged(scale):
-        return plain_logits(blueprint(SMALL).bind(lora.merged(parameters_of(adapted), scale)), IDS)
+        return plain_logits(
+            abstract_model(SMALL).bind(lora.merged(parameters_of(adapted), scale)), IDS
+        )
 
     logits = all_logits(adapted, IDS)
     np.testing.assert_allclose(logits, merged(SMALL.lora_scale), atol=2e-3)

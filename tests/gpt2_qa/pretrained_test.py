@@ -21,7 +21,7 @@ def test_logits_and_greedy_output_agree(tool, tmp_path):
 
     model = load(tmp_path / "run")
     assert model.tokenizer.encode(PROMPTS[-1]).tolist() == theirs["ids"].tolist()
-    logits = all_logits(model.blueprint.bind(model.parameters), theirs["ids"])
+    logits = all_logits(model.abstract_model.bind(model.parameters), theirs["ids"])
     np.testing.assert_allclose(logits, theirs["logits"], atol=1e-3, rtol=0)
     flags = "--workdir", tmp_path / "run", "--max_tokens=24", "--jsonl"
     lines = tool("gpt2_qa.generate", *flags, stdin="\n".join(PROMPTS).encode()).out.splitlines()

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from longloom.common.parameters import parameters_of
+from longloom.common.nn.parameters import parameters_of
 from longloom.datasets.pairs import open_pairs
 from longloom.gpt2_qa.config import ModelConfig
 from longloom.gpt2_qa.examples import Example, Examples
-from longloom.gpt2_qa.model import blueprint
+from longloom.gpt2_qa.model import abstract_model
 from longloom.gpt2_qa.packing import pack
 from longloom.gpt2_qa.presets import preset
 from tests.support.peers import run_peer
@@ -19,7 +19,7 @@ SMALL = ModelConfig(vocab_size=258, context=64, width=16, heads=2, layers=2)
 
 
 def build(config=SMALL):
-    return with_random_weights(blueprint(config))
+    return with_random_weights(abstract_model(config))
 
 
 def write_pairs(path, pairs):
@@ -51,8 +51,8 @@ def plain_logits(network, ids):
     for block in (f"blocks.{i}" for i in range(network.config.layers)):
         qkv = dense(norm(x, f"{block}.attention_norm"), f"{block}.qkv")
         q, k, v = qkv.reshape(len(ids), 3, heads, -1).transpose(1, 2, 0, 3)
-        chances = np.tril(np.exp(q @ k.mT / np.sqrt(q.shape[-1])))
-        x = x + dense(np.hstack(chances / chances.sum(-1, keepdims=True) @ v), f"{block}.out")
+        probs = np.tril(np.exp(q @ k.mT / np.sqrt(q.shape[-1])))
+        x = x + dense(np.hstack(probs / probs.sum(-1, keepdims=True) @ v), f"{block}.out")
         h = dense(norm(x, f"{block}.ff_norm"), f"{block}.up")
         h = h * (1 + np.tanh(np.sqrt(2 / np.pi) * (h + 0.044715 * h**3))) / 2
         x = x + dense(h, f"{block}.down")

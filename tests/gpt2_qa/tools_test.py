@@ -8,7 +8,7 @@ import shlex
 import numpy as np
 import pytest
 
-from longloom.common.parameters import parameters_of
+from longloom.common.nn.parameters import parameters_of
 from longloom.gpt2_qa.load import load
 from longloom.gpt2_qa.presets import preset
 from longloom.gpt2_qa.train import train
@@ -66,9 +66,9 @@ def test_answers_and_scores(tool, run):
     drawn = [json.loads(line)["text"] for line in tool("gpt2_qa.generate", *flags).out.splitlines()]
     assert {"across", "crosswise"} <= set(drawn)
     flags = "--workdir", run, "--data", run.parent / "pairs.jsonl", "--beams=2"
-    figures = json.loads(tool("gpt2_qa.evaluate", *flags).out)
-    assert (figures["pairs"], figures["sources"], figures["exact_match"]) == (3, 2, 100)
-    assert figures["loss"] == pytest.approx(2 * np.log(2) / 28, abs=0.1)
+    metrics = json.loads(tool("gpt2_qa.evaluate", *flags).out)
+    assert (metrics["pairs"], metrics["sources"], metrics["exact_match"]) == (3, 2, 100)
+    assert metrics["loss"] == pytest.approx(2 * np.log(2) / 28, abs=0.1)
 
 
 def test_a_long_prompt_is_cut_with_a_notice(tool, run):
@@ -96,7 +96,7 @@ def test_a_tensorflow_checkpoint_imports_with_the_same_logits(tool, tmp_path):
     tool("gpt2_qa.generate", "--workdir", tmp_path / "bare", "--prompt=x").refused("--tokenizer")
     assert tool("gpt2_qa.convert", *flags, "--tokenizer=bytes", "--train_type=AtoQ").status == 0
     model = load(tmp_path / "run")
-    logits = all_logits(model.blueprint.bind(model.parameters), ids)
+    logits = all_logits(model.abstract_model.bind(model.parameters), ids)
     np.testing.assert_allclose(logits, plain_logits(network, ids), atol=1e-4)
     assert model.config.limits == (20, 44)
     (source / "hparams.json").write_text(json.dumps(HPARAMS | {"n_ctx": 32}))

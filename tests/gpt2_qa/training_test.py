@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from longloom.common.hardware import Hardware
-from longloom.common.run_folder import RunFolder
+from longloom.common.runs.run_folder import RunFolder
 from longloom.gpt2_qa import lora
 from longloom.gpt2_qa.evaluate import evaluate
 from longloom.gpt2_qa.load import load
-from longloom.gpt2_qa.model import blueprint
+from longloom.gpt2_qa.model import abstract_model
 from longloom.gpt2_qa.packing import pack
 from longloom.gpt2_qa.presets import preset
 from longloom.gpt2_qa.train import train
@@ -39,11 +39,11 @@ def pairs(tmp_path):
 def test_two_layers_learn_32_pairs_and_stop(tmp_path, pairs, direction):
     changes = {"training.steps": 300, "training.batch_size": 32, "data.direction": direction}
     train(preset("tiny", changes), data=pairs, workdir=tmp_path / "run")
-    figures = evaluate(load(tmp_path / "run"), pairs, predictions=tmp_path / "out.jsonl")
+    metrics = evaluate(load(tmp_path / "run"), pairs, predictions=tmp_path / "out.jsonl")
     records = map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())
     expected = PAIRS if direction == "QtoA" else [pair[::-1] for pair in PAIRS]
     assert [(record["source"], record["prediction"]) for record in records] == expected
-    assert (figures["exact_match"], figures["f1"]) == (100, 100) and figures["loss"] < 0.05
+    assert (metrics["exact_match"], metrics["f1"]) == (100, 100) and metrics["loss"] < 0.05
 
 
 def test_warm_up_and_the_mean_over_labels_show_in_sgds_steps(tmp_path):
@@ -51,7 +51,7 @@ def test_warm_up_and_the_mean_over_labels_show_in_sgds_steps(tmp_path):
     changes = ONE_LAYER | {"model.width": 8, "model.heads": 2, "training.batch_size": 2}
     changes |= {"optimizer.name": "sgd", "schedule.learning_rate": 0.1, "schedule.warmup_steps": 10}
     model, row = (
-        blueprint(preset("original", changes).model),
+        abstract_model(preset("original", changes).model),
         pack([*map(examples.__getitem__, (0, 1))], 2, 15, 11, 12),
     )
     gradient = jax.jit(jax.grad(lambda parameters: model.bind(parameters).summed_loss(row)[0] / 11))

@@ -18,7 +18,7 @@ CONFIG |= {"eos_token_id": 260, "bos_token_id": 260}
 
 def check_agreement(run, theirs, max_tokens=None):
     model = load(run)
-    logits = all_logits(model.blueprint.bind(model.parameters), theirs["ids"])
+    logits = all_logits(model.abstract_model.bind(model.parameters), theirs["ids"])
     np.testing.assert_allclose(logits, theirs["logits"], atol=1e-4)
     ours = {
         name: generate(

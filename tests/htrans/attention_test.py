@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from longloom.common.noise import Noise
+from longloom.common.nn.rngs import RowRngs
 from longloom.htrans.positions import t5_buckets
 from tests.htrans.small import WINDOW, build, read, tokens
 from tests.support.weights import largest_difference
@@ -44,7 +44,7 @@ def test_a_layer_is_a_banded_softmax(window, meliad):
     layer = build(window=window, segment=2 * window, quirks=quirks).layers[0]
     x = np.float32(np.random.default_rng(0).normal(size=(1, 2 * window, 8)))
     past_visible = None if meliad else np.array([False])
-    ours = jax.jit(lambda x: layer(x, layer.empty(1), past_visible, None, Noise.fixed(1))[0])(x)
+    ours = jax.jit(lambda x: layer(x, layer.empty(1), past_visible, None, RowRngs.fixed(1))[0])(x)
     np.testing.assert_allclose(ours, dense_layer(layer, x, window, meliad), atol=1e-5)
     assert np.abs(ours - dense_layer(layer, x, window, not meliad)).max() > 0.01
 
@@ -56,11 +56,11 @@ def test_the_loops_own_backward_pass_equals_autodiff(monkeypatch):
         sizes = {"window": 64, "segment": 128, "attention_dropout": 0.3}
         layer = build("float64", **sizes, unrolled_windows=unrolled).layers[0]
         x = np.random.default_rng(0).normal(size=(2, 128, 8))
-        noise, visible = Noise(jax.random.key(0), np.arange(2), True), np.array([False, True])
+        rngs, visible = RowRngs(jax.random.key(0), np.arange(2), True), np.array([False, True])
 
         def loss(layer, x):
-            past = layer(x, layer.empty(2), None, None, noise)[1]
-            return (layer(x, past, visible, None, noise)[0] ** 2).sum()
+            past = layer(x, layer.empty(2), None, None, rngs)[1]
+            return (layer(x, past, visible, None, rngs)[0] ** 2).sum()
 
         return jax.tree.leaves(jax.jit(jax.grad(loss, argnums=(0, 1)))(layer, x))
 

@@ -5,10 +5,10 @@ import pytest
 from longloom.common.hardware import Hardware
 from longloom.common.language.network import LanguageModel
 from longloom.common.language.sampling import Request, Sampler, Sampling
-from longloom.common.parameters import parameters_of
+from longloom.common.nn.parameters import parameters_of
 from longloom.htrans.config import QUIRKS
 from longloom.htrans.load import reading_habits
-from longloom.htrans.model import blueprint
+from longloom.htrans.model import abstract_model
 from longloom.tokenize.plain_ids import PlainIds
 from tests.htrans.small import EVERYTHING, WINDOW, build, read, tokens
 
@@ -43,7 +43,7 @@ def test_after_long_prompts_the_sampler_takes_what_the_full_pass_likes_best(quir
     network = build(**EVERYTHING, quirks=quirks, tied_output=False)
     tokenizer = PlainIds(20)
     model = LanguageModel(
-        blueprint=blueprint(network.config),
+        abstract_model=abstract_model(network.config),
         parameters=parameters_of(network),
         tokenizer=tokenizer,
         mesh=Hardware().build_mesh(0),

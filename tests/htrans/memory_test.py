@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from longloom.common.noise import Noise
+from longloom.common.nn.rngs import RowRngs
 from longloom.htrans import memory
 from longloom.htrans.attention import KeysAndValues
 from tests.htrans.small import SMALL, WINDOW, build
@@ -61,7 +61,7 @@ def test_an_empty_memory_halves_the_local_output_at_first():
     layer.mlp.down.kernel[...] *= 0
     x, empty = unit(0, WINDOW)[:, 0].repeat(2, axis=-1)[..., :8], layer.empty(2)
     halved, local = (
-        layer(x, carried, None, None, Noise.fixed(2))[0] - x
+        layer(x, carried, None, None, RowRngs.fixed(2))[0] - x
         for carried in (empty, empty._replace(ring=None))
     )
     np.testing.assert_allclose(halved, local / 2, atol=1e-6)

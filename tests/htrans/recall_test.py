@@ -10,7 +10,7 @@ import pytest
 
 from longloom.htrans import memory
 from longloom.htrans.config import ModelConfig
-from longloom.htrans.model import blueprint
+from longloom.htrans.model import abstract_model
 from tests.htrans.small import read
 
 os.environ["XLA_FLAGS"] = ""  # This test does spend its time computing.
@@ -50,7 +50,7 @@ def documents(key, rows, facts):
 
 
 def trained(config, facts):
-    model, optimizer = blueprint(config), optax.adam(0.01)
+    model, optimizer = abstract_model(config), optax.adam(0.01)
 
     def loss(parameters, key):
         ids, answers = documents(key, 32, facts)
@@ -68,7 +68,7 @@ def trained(config, facts):
 
 def accuracy(parameters, config, facts, forget=lambda layer, carried: carried):
     """Reads window by window. Before the last two, `forget` may tamper with what is carried."""
-    model = blueprint(dataclasses.replace(config, segment=WINDOW)).bind(parameters)
+    model = abstract_model(dataclasses.replace(config, segment=WINDOW)).bind(parameters)
     ids, answers = documents(jax.random.key(2), 512, facts)
     context = read(model, ids[:, : 2 * WINDOW])[1]
     context = context._replace(layers=[forget(model.layers[0], context.layers[0])])

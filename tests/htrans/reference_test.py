@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from flax import serialization
 
-from longloom.common.noise import Noise
-from longloom.common.run_folder import RunFolder
+from longloom.common.nn.rngs import RowRngs
+from longloom.common.runs.run_folder import RunFolder
 from longloom.htrans.load import load
 
 CASES = (
@@ -32,10 +32,10 @@ def test_logits_agree(tool, data, tmp_path, name):
     case = data / "htrans_reference" / name
     assert convert(tool, case, tmp_path).out == ""
     model, theirs = load(tmp_path), np.load(case / "expected.npz")
-    network = model.blueprint.bind(model.parameters)
+    network = model.abstract_model.bind(model.parameters)
 
     def one(context, inputs):
-        return network(*inputs, context, Noise.fixed(2))[::-1]
+        return network(*inputs, context, RowRngs.fixed(2))[::-1]
 
     inputs = theirs["targets"], theirs["start_of_sequence"]
     network = jax.device_put(network)

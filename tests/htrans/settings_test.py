@@ -5,16 +5,16 @@ import math
 import pytest
 
 from longloom.common.base.errors import UserError
-from longloom.common.base.files import packaged
 from longloom.common.base.flags import parse_flags
+from longloom.common.base.resources import packaged
 from longloom.datasets.inspect import describe
 from longloom.htrans import train
 from longloom.htrans.config import QUIRKS
-from longloom.htrans.model import blueprint
+from longloom.htrans.model import abstract_model
 from longloom.htrans.presets import preset
 from longloom.tokenize.load import load_tokenizer
 
-CONFIGS = packaged("longloom.htrans", "configs")
+CONFIGS = packaged("htrans/compat/configs")
 
 
 def resolve(*arguments):
@@ -27,7 +27,7 @@ def on_base(*names, flags=()):
 
 
 def test_parameter_counts():
-    assert blueprint(on_base("size/tiny_test").model).size == 295_816
+    assert abstract_model(on_base("size/tiny_test").model).size == 295_816
     counts = {
         "options/positions_t5": 151_023_712,
         "size/layer13": 163_608_936,
@@ -35,7 +35,7 @@ def test_parameter_counts():
         "options/external_memory_8k": 151_023_720,
     }
     for name, count in counts.items():
-        assert blueprint(on_base("size/medium_150M", name).model).size - 256 * 1024 == count
+        assert abstract_model(on_base("size/medium_150M", name).model).size - 256 * 1024 == count
 
 
 def test_all_63_configs_load():

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from longloom.common.noise import Noise
+from longloom.common.nn.rngs import RowRngs
 from longloom.htrans.config import ModelConfig
-from longloom.htrans.model import blueprint
+from longloom.htrans.model import abstract_model
 from tests.support.weights import with_random_weights
 
 WINDOW = 4
@@ -38,7 +38,7 @@ EVERYTHING = {
 
 
 def build(dtype="float32", **changes):
-    return with_random_weights(blueprint(dataclasses.replace(SMALL, **changes), dtype), dtype)
+    return with_random_weights(abstract_model(dataclasses.replace(SMALL, **changes), dtype), dtype)
 
 
 def tokens(length, rows=2, seed=0):
@@ -53,7 +53,7 @@ def read(model, ids, context=None, start=None):
     starts = jnp.zeros(segments.shape[:2], bool).at[0].set(True if start is None else start)
 
     def one(context, inputs):
-        return model(*inputs, context, Noise.fixed(rows))[::-1]
+        return model(*inputs, context, RowRngs.fixed(rows))[::-1]
 
     context, logits = jax.lax.scan(one, context or fresh, (segments, starts))
     return logits.swapaxes(0, 1).reshape(*ids.shape, -1), context

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from longloom.common.noise import Noise
+from longloom.common.nn.rngs import RowRngs
 from longloom.htrans.config import QUIRKS
 from tests.htrans.small import EVERYTHING, WINDOW, build, read, tokens
 
@@ -48,7 +48,7 @@ def test_gradients_cross_windows_but_not_segments():
     @jax.jit
     def gradients(start, row):
         def last_window(model, context):
-            return model(ids, start, context, Noise.fixed(2))[0][row, WINDOW:].sum()
+            return model(ids, start, context, RowRngs.fixed(2))[0][row, WINDOW:].sum()
 
         return jax.grad(last_window, argnums=(0, 1), allow_int=True)(model, used)
 
@@ -62,7 +62,7 @@ def test_gradients_cross_windows_but_not_segments():
 
     plain = build(segment=2 * WINDOW, tied_output=False)
     empty = plain.empty_context(2)
-    last = jax.jit(jax.grad(lambda m: m(ids, start, empty, Noise.fixed(2))[0][:, WINDOW:].sum()))
+    last = jax.jit(jax.grad(lambda m: m(ids, start, empty, RowRngs.fixed(2))[0][:, WINDOW:].sum()))
     assert np.abs(last(plain).embedding[2 : 2 + WINDOW]).sum(axis=1).all()
 
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from longloom.common.noise import Noise
+from longloom.common.nn.rngs import RowRngs
 from longloom.reformer.local import LocalAttention
 from longloom.reformer.lsh import LSHAttention
 from tests.reformer.small import build
@@ -50,7 +50,7 @@ def test_strict_lsh_is_one_softmax_over_the_latest_bucket_mates(rounds):
         return out, pull(cotangent)
 
     ours = jax.jit(
-        lambda: with_gradient(lambda v: layer.mix(v, buckets, layer.draw(Noise.fixed(3))))
+        lambda: with_gradient(lambda v: layer.mix(v, buckets, layer.draw(RowRngs.fixed(3))))
     )()
     oracle = with_gradient(lambda v: shared_dense(v, latest_mates(buckets)))
     other = shared_dense(vectors, latest_mates(buckets[..., :1] // 2))
@@ -63,7 +63,9 @@ def test_two_chunks_without_the_bucket_mask_are_full_attention():
     layer = build(LSHAttention, "float64", lsh_mode="trax", lsh_rounds=1)
     draws = np.random.default_rng(0)
     vectors, buckets = draws.normal(size=(1, 2, 8, 10)), draws.integers(4, size=(1, 2, 8, 1))
-    ours = jax.jit(LSHAttention.mix)(layer, vectors, np.int32(buckets), layer.draw(Noise.fixed(1)))
+    ours = jax.jit(LSHAttention.mix)(
+        layer, vectors, np.int32(buckets), layer.draw(RowRngs.fixed(1))
+    )
     np.testing.assert_allclose(ours, shared_dense(vectors, np.tri(8, k=-1, dtype=bool)), atol=1e-12)
     np.testing.assert_allclose(ours[:, :, 0], vectors[:, :, 0, KEY:], atol=1e-12)
 
@@ -92,7 +94,7 @@ def test_local_attention_follows_the_sawtooth(variant):
         turn = rotated if variant else np.asarray
         expected = dense(turn(queries), turn(heads(layer.key)), values, sawtooth)
 
-    ours = layer(x, np.ones((1, 20, 1), bool), layer.draw(Noise.fixed(1)))
+    ours = layer(x, np.ones((1, 20, 1), bool), layer.draw(RowRngs.fixed(1)))
     np.testing.assert_allclose(
         ours[0], layer.out(expected.swapaxes(0, 1).reshape(20, -1)), atol=1e-9
     )

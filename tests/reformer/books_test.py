@@ -50,8 +50,8 @@ def test_the_book_preset_trains_resumes_evaluates_and_samples(data, tmp_path):
     assert [(row["step"], row["tokens"]) for row in rows[:-1]] == [(i, 65_536) for i in range(1, 6)]
 
     book = books / "test" / "treasure_island.txt"
-    figures = json.loads(output(start("evaluate", "--workdir", run, "--data", book)))
-    assert figures["tokens"] == book.stat().st_size
-    assert figures["loss"] == pytest.approx(rows[-1]["loss"], abs=0.3)
-    assert figures["loss"] < rows[0]["loss"] - 1
+    metrics = json.loads(output(start("evaluate", "--workdir", run, "--data", book)))
+    assert metrics["tokens"] == book.stat().st_size
+    assert metrics["loss"] == pytest.approx(rows[-1]["loss"], abs=0.3)
+    assert metrics["loss"] < rows[0]["loss"] - 1
     assert output(start("generate", "--workdir", run, "--prompt=It was")).startswith("It was")

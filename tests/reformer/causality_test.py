@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from longloom.common.noise import Noise
+from longloom.common.nn.rngs import RowRngs
 from longloom.reformer.reversible import reversible_stack
 from tests.reformer.small import build, logits, tokens
 
@@ -18,7 +18,7 @@ def test_no_gradient_reaches_a_later_input(mode):
         np.float32(np.random.default_rng(0).normal(size=(1, 16, 8))),
         np.ones((1, 16, 1), bool),
     )
-    draws = model.draw(Noise.fixed(1)).sublayers
+    draws = model.draw(RowRngs.fixed(1)).sublayers
 
     def output(x, i):
         return sum(reversible_stack(model.sublayers, x, real, draws))[0, i].sum()
@@ -32,7 +32,7 @@ def test_no_gradient_reaches_a_later_input(mode):
 @pytest.mark.parametrize("one_bucket", [False, True])
 def test_in_strict_mode_a_suffix_leaves_earlier_logits_alone(one_bucket):
     model, ids = build(), tokens(64)
-    draws = model.draw(Noise.fixed(2))
+    draws = model.draw(RowRngs.fixed(2))
     if one_bucket:
         draws = jax.tree.map(np.zeros_like, draws)
     run = jax.jit(lambda ids: model.logits(ids, ids > 0, draws))

@@ -7,17 +7,17 @@ import pickle
 import numpy as np
 import pytest
 
-from longloom.common.checkpoints import Position
-from longloom.common.run_folder import write_imported
+from longloom.common.runs.checkpoints import Position
+from longloom.common.runs.run_folder import write_imported
 from longloom.reformer.load import load
-from longloom.reformer.model import blueprint
+from longloom.reformer.model import abstract_model
 from longloom.reformer.presets import preset
 from longloom.tokenize.load import load_tokenizer
 from tests.support.texts import prose, write_documents
 
 
 def random_run(folder, config):
-    draws, shapes = np.random.default_rng(0), blueprint(config.model).shapes
+    draws, shapes = np.random.default_rng(0), abstract_model(config.model).shapes
     weights = {name: np.float32(draws.normal(size=s.shape)) for name, s in shapes.items()}
     write_imported(folder, "reformer", config, weights, Position(7), load_tokenizer("bytes-gpt2"))
     return weights
@@ -41,7 +41,7 @@ def test_export_and_import_give_the_same_model(tool, tmp_path, changes):
         "bytes-gpt2",
         4096,
     )
-    imported = model.blueprint.bind(weights).config
+    imported = model.abstract_model.bind(weights).config
     assert (imported.lsh_mode, imported.lsh_buckets) == ("trax", config.model.lsh_buckets)
 
 

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from longloom.common.noise import Noise
+from longloom.common.nn.rngs import RowRngs
 from longloom.reformer.config import ModelConfig
-from longloom.reformer.model import blueprint
+from longloom.reformer.model import abstract_model
 
 os.environ["XLA_FLAGS"] = ""  # This test does spend its time computing.
 HALF, SYMBOLS, ROWS = 32, 32, 16
@@ -39,13 +39,13 @@ def rows(key, count):
 
 
 def trained(config, steps=800):
-    model = blueprint(config)
+    model = abstract_model(config)
     rate = optax.linear_schedule(0, 0.005, 50)
     optimizer = optax.chain(optax.clip_by_global_norm(1), optax.adam(rate, 0.9, 0.99))
 
     def loss(parameters, key):
-        network, noise = model.bind(parameters), Noise(key, jnp.arange(ROWS), training=True)
-        return network.token_losses(*rows(key, ROWS), network.draw(noise))[:, HALF + 1 :].mean()
+        network, rngs = model.bind(parameters), RowRngs(key, jnp.arange(ROWS), training=True)
+        return network.token_losses(*rows(key, ROWS), network.draw(rngs))[:, HALF + 1 :].mean()
 
     def step(state, key):
         updates, moments = optimizer.update(jax.grad(loss)(state[0], key), state[1])
@@ -58,9 +58,9 @@ def trained(config, steps=800):
 def accuracies(parameters, config):
     """Returns the accuracy on the first w and on the second."""
     ids, real = rows(jax.random.key(2), 256)
-    noise = Noise(jax.random.key(3), jnp.arange(256), training=False)
-    logits = jax.jit(lambda m: m.logits(ids, real, m.draw(noise)))(
-        blueprint(config).bind(parameters)
+    rngs = RowRngs(jax.random.key(3), jnp.arange(256), training=False)
+    logits = jax.jit(lambda m: m.logits(ids, real, m.draw(rngs)))(
+        abstract_model(config).bind(parameters)
     )
     right = np.asarray(logits.argmax(axis=-1) == ids)
     return right[:, 1:HALF].mean(), right[:, HALF + 1 :].mean()

@@ -8,19 +8,20 @@ import re
 import jax
 import numpy as np
 
-from longloom.common import compiling, hardware
-from longloom.common.noise import Noise
+from longloom.common import hardware
+from longloom.common.nn.rngs import RowRngs
+from longloom.common.parallel import compiling
 from longloom.reformer.config import ModelConfig
-from longloom.reformer.model import blueprint
+from longloom.reformer.model import abstract_model
 
 
 @functools.cache
 def compiled(length, **changes):
-    model = blueprint(dataclasses.replace(ModelConfig(), **changes))
+    model = abstract_model(dataclasses.replace(ModelConfig(), **changes))
 
     def loss(parameters, ids):
         network = model.bind(parameters)
-        return network.token_losses(ids, ids > 0, network.draw(Noise.fixed(1))).sum()
+        return network.token_losses(ids, ids > 0, network.draw(RowRngs.fixed(1))).sum()
 
     jitted = compiling.jit(jax.grad(loss), hardware.Hardware(mesh="data=1").build_mesh(0))
     return jitted.lower(model.shapes, np.ones((1, length), np.int32)).compile()

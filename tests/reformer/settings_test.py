@@ -5,7 +5,7 @@ import pytest
 from longloom.common.base.errors import UserError
 from longloom.common.base.flags import parse_flags
 from longloom.reformer import train
-from longloom.reformer.model import blueprint
+from longloom.reformer.model import abstract_model
 from longloom.reformer.presets import preset
 
 NOTEBOOK = """
@@ -44,7 +44,7 @@ def resolve(*arguments):
 
 @pytest.mark.parametrize(("name", "size"), [("base", 98_826_498), ("enwik8", 149_182_722)])
 def test_parameter_counts(name, size):
-    assert blueprint(preset(name).model).size == size
+    assert abstract_model(preset(name).model).size == size
 
 
 def test_the_originals_schedule():
@@ -73,7 +73,7 @@ def test_the_originals_flags_select_its_model_and_defaults():
 def test_the_originals_bindings(tmp_path):
     (tmp_path / "a.gin").write_text(NOTEBOOK)
     config = resolve("--gin_file", tmp_path / "a.gin")[1]
-    assert blueprint(config.model).size == 2_748_224
+    assert abstract_model(config.model).size == 2_748_224
     assert (config.model.lsh_chunk, config.model.local_chunk) == (64, 64)
     assert (config.data.sequence_length, config.optimizer.b1) == (524_288, 0.86)
     assert config.schedule.rate(100, 0.0) == 0.01

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from longloom.common.noise import Noise
-from longloom.common.parameters import Blueprint
+from longloom.common.nn.parameters import AbstractModel
+from longloom.common.nn.rngs import RowRngs
 from longloom.reformer.config import ModelConfig
 from longloom.reformer.model import Reformer
 from longloom.reformer.reversible import forward
@@ -33,7 +33,7 @@ SMALL = ModelConfig(
 def build(kind=Reformer, dtype="float32", **changes):
     """Returns a model or a sublayer."""
     config = dataclasses.replace(SMALL, **changes)
-    return with_random_weights(Blueprint(lambda rngs: kind(config, dtype, rngs)), dtype)
+    return with_random_weights(AbstractModel(lambda rngs: kind(config, dtype, rngs)), dtype)
 
 
 def tokens(length, rows=2, seed=0):
@@ -41,12 +41,12 @@ def tokens(length, rows=2, seed=0):
 
 
 def training_noise(rows=2):
-    return Noise(jax.random.key(1), jnp.arange(rows), training=True)
+    return RowRngs(jax.random.key(1), jnp.arange(rows), training=True)
 
 
 @jax.jit
 def logits(model, ids):
-    return model.logits(ids, ids > 0, model.draw(Noise.fixed(len(ids))))
+    return model.logits(ids, ids > 0, model.draw(RowRngs.fixed(len(ids))))
 
 
 def with_rotations(model, ids, rotations):
@@ -55,7 +55,7 @@ def with_rotations(model, ids, rotations):
     The buckets are in the peers' form: rounds end to end, each with ids of its own.
     """
     config, given = model.config, iter(rotations)
-    draws = model.draw(Noise.fixed(len(ids)))
+    draws = model.draw(RowRngs.fixed(len(ids)))
     for i in np.flatnonzero(np.array(config.kinds) == "lsh"):
         own = draws.sublayers[2 * i]
         draws.sublayers[2 * i] = own._replace(

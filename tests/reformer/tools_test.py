@@ -60,15 +60,15 @@ def test_a_moved_run_evaluates_every_byte_and_has_learned(tool, run, tmp_path):
     moved = shutil.copytree(run, tmp_path / "moved")
     data = write_documents(tmp_path / "data", texts := [prose(200, seed=1), "a"])
     result = tool("reformer.evaluate", "--workdir", moved, "--data", data)
-    figures, data_bytes = json.loads(result.out), np.frombuffer("".join(texts).encode(), np.uint8)
+    metrics, data_bytes = json.loads(result.out), np.frombuffer("".join(texts).encode(), np.uint8)
     shares = np.unique(data_bytes, return_counts=True)[1] / len(data_bytes)
-    assert figures["tokens"] == figures["bytes"] == len(data_bytes)
-    assert figures["bits_per_byte"] < -0.8 * (shares * np.log2(shares)).sum()
+    assert metrics["tokens"] == metrics["bytes"] == len(data_bytes)
+    assert metrics["bits_per_byte"] < -0.8 * (shares * np.log2(shares)).sum()
     assert "trax" not in result.err
 
     flags = ("--dtype=bfloat16", "--mesh=data=1", "--gin_param=model.lsh_mode='trax'")
     other = tool("reformer.evaluate", "--workdir", moved, "--data", data, *flags)
-    assert json.loads(other.out)["loss"] == pytest.approx(figures["loss"], rel=0.05)
+    assert json.loads(other.out)["loss"] == pytest.approx(metrics["loss"], rel=0.05)
     assert "not a true code length" in other.err
 
 

@@ -42,7 +42,7 @@ def test_buckets_and_logits_agree(tool, tmp_path, storage, fields):
 
     def ours(**changes):
         model = load(tmp_path / "run", changes=changes)
-        network = model.blueprint.bind(model.parameters)
+        network = model.abstract_model.bind(model.parameters)
         return with_rotations(network, np.int32(theirs["ids"]), theirs["rotations"])
 
     logits, buckets = ours()

@@ -51,7 +51,7 @@ def trax_model(text, mode="eval"):
 def assert_same(theirs, run, monkeypatch):
     """Makes Trax hash with known matrices, and compares its buckets and logits with ours."""
     model = load(run, changes={"model.lsh_mode": "trax"})
-    network = model.blueprint.bind(model.parameters)
+    network = model.abstract_model.bind(model.parameters)
     config = network.config
     shape = (config.key_size, config.lsh_rounds, sum(config.lsh_buckets) // 2)
     rotations = jax.random.normal(jax.random.key(5), shape)

@@ -9,7 +9,7 @@ from longloom.common.language.sampling import Sampling
 from longloom.spout_lm.decoding import Decoder
 from longloom.spout_lm.fill import fill
 from longloom.spout_lm.load import load
-from longloom.tokenize.controls import Controlled
+from longloom.tokenize.controls import ControlTokenizer
 from tests.spout_lm.small import build, logits_of, write_run
 from tests.support.swe import small_swe
 
@@ -27,7 +27,7 @@ from tests.support.swe import small_swe
     ],
 )
 def test_cached_decoding_equals_the_full_pass(tmp_path, prefix, body_as_stored, changes):
-    ids = Controlled(small_swe(tmp_path))
+    ids = ControlTokenizer(small_swe(tmp_path))
     network, spout = (
         build(vocab_size=ids.vocab_size, **changes),
         np.ones(6, "f") if changes else None,
@@ -45,7 +45,7 @@ def test_cached_decoding_equals_the_full_pass(tmp_path, prefix, body_as_stored, 
 
 
 def test_a_likeliest_end_is_taken_and_a_repeat_id_is_spelled_out(tmp_path):
-    ids = Controlled(small_swe(tmp_path))
+    ids = ControlTokenizer(small_swe(tmp_path))
     model = load(write_run(tmp_path / "run", ids.base, vocab_size=ids.vocab_size))
     model.parameters["words"] *= 0
     bias, hot = model.parameters["output_bias"], Sampling(temperature=50)
@@ -61,7 +61,7 @@ def test_fill_reads_all_tokens_both_ways_under_a_spout(tmp_path, offset):
     model = load(run, changes={"data.mode": "mlm", "data.offset_masks": offset}).steered(2)
     found, ids = fill(model, "a[MASK]c"), model.tokenizer
     assert found["input_tokens"] == [99, ids.mask, 101]
-    network = model.blueprint.bind(model.parameters)
+    network = model.abstract_model.bind(model.parameters)
     logits = logits_of(network, [ids.start, *found["input_tokens"]], 99, np.eye(6)[2])[2 - offset]
     assert found["output_tokens"] == [99, 2 + logits[2:258].argmax(), 101]
     assert found["output_scores"][1] == pytest.approx(logits[2:258].max(), abs=1e-3)

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from longloom.common.noise import Noise
+from longloom.common.nn.rngs import RowRngs
 from tests.spout_lm.small import build, training_noise
 
 X = np.float32(np.random.default_rng(1).normal(size=(3, 64, 16)))
@@ -21,7 +21,9 @@ def switch(zero_router=False, **changes):
 
 def run(layer, x=X, real=REAL, seed=None):
     def call(layer, x):
-        return layer(x, real, Noise.fixed(len(x)) if seed is None else training_noise(len(x), seed))
+        return layer(
+            x, real, RowRngs.fixed(len(x)) if seed is None else training_noise(len(x), seed)
+        )
 
     return jax.jit(call)(layer, x)
 
@@ -31,10 +33,10 @@ def bypass(layer, x=X):
 
 
 def dense(layer, x):
-    chances = jax.nn.softmax(x @ layer.router.kernel[...])
+    probs = jax.nn.softmax(x @ layer.router.kernel[...])
     every = jax.nn.relu(jnp.einsum("btw,ewh->bteh", x, layer.up[...]))
     every = jnp.einsum("bteh,ehw->btew", every, layer.down[...])
-    gates = jnp.where(chances == chances.max(axis=-1, keepdims=True), chances, 0)
+    gates = jnp.where(probs == probs.max(axis=-1, keepdims=True), probs, 0)
     return (gates[..., None] * every).sum(axis=2) + bypass(layer, x)
 
 
@@ -89,7 +91,7 @@ def test_jitter_moves_the_router_and_never_reaches_the_experts():
 
 def test_the_balance_is_the_papers():
     layer = switch(jitter=0.0, capacity_factor=0.5)
-    chances = np.asarray(jax.nn.softmax(X @ layer.router.kernel[...]))
-    shares = np.eye(4)[chances.argmax(axis=-1)].mean(axis=1)
-    expected = 4 * (shares * chances.mean(axis=1)).sum(axis=1)
+    probs = np.asarray(jax.nn.softmax(X @ layer.router.kernel[...]))
+    shares = np.eye(4)[probs.argmax(axis=-1)].mean(axis=1)
+    expected = 4 * (shares * probs.mean(axis=1)).sum(axis=1)
     np.testing.assert_allclose(run(layer, seed=0)[1].balance, expected, rtol=1e-5)

@@ -8,10 +8,10 @@ import numpy as np
 import optax
 import pytest
 
-from longloom.common.noise import Noise
+from longloom.common.nn.rngs import RowRngs
 from longloom.spout_lm import loss, spout
 from longloom.spout_lm.config import ModelConfig
-from longloom.spout_lm.model import blueprint
+from longloom.spout_lm.model import abstract_model
 from longloom.spout_lm.presets import preset
 from tests.spout_lm.small import SMALL, build, logits_of, training_noise
 
@@ -20,7 +20,7 @@ IDS = np.arange(10, 22)
 
 @pytest.mark.parametrize(("ext_layers", "count"), [(0, 2_779_000_992), (14, 2_960_271_520)])
 def test_the_shipped_sizes(ext_layers, count):
-    assert blueprint(preset("gptsan", {"model.ext_layers": ext_layers}).model).size == count
+    assert abstract_model(preset("gptsan", {"model.ext_layers": ext_layers}).model).size == count
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,9 @@ def test_the_last_position_has_its_own_row_unless_released(released):
 
 @pytest.mark.parametrize("scaled", [False, True])
 def test_a_fresh_spout_is_alive(scaled):
-    plan = blueprint(dataclasses.replace(SMALL, spout="onehot", spout_size=128, scaled_init=scaled))
+    plan = abstract_model(
+        dataclasses.replace(SMALL, spout="onehot", spout_size=128, scaled_init=scaled)
+    )
     network = plan.bind(plan.initialize(0))
     first, second = (logits_of(network, IDS, 0, vector) for vector in np.eye(128)[:2])
     assert np.abs(first - second).max() > 0.05 * first.std()
@@ -66,7 +68,7 @@ def test_the_spout_modes(mode, fixed):
     fresh = vectors[:, len(fixed) :]
     assert len(np.unique(fresh)) == 4 * (7 - len(fixed))
     assert ((fresh >= 0) & (fresh < 1)).all()
-    assert spout.with_noise(ModelConfig(), rows, Noise.fixed(2)) is None
+    assert spout.with_noise(ModelConfig(), rows, RowRngs.fixed(2)) is None
 
 
 @pytest.mark.parametrize("labelled", [0.0, 0.4, 0.7, 1.0])

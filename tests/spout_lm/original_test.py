@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from longloom.datasets.record_layout import Layout
+from longloom.datasets.gptsan.layout import Layout
 from longloom.datasets.records import open_records, write_records
 from longloom.spout_lm import spout
 from longloom.spout_lm.config import ModelConfig
@@ -75,9 +75,9 @@ def plain_logits(weights, ids, num_input, vector):
         mixed = softmax(np.where(seen, q @ k.mT / np.sqrt(D // H), -10_000)) @ v
         x = x + norm(np.einsum("hte,hed->td", mixed, w[f"att{i}/o"]), f"an{i}")
         if i == 0:
-            chances = softmax(x @ w["moe0/switch_gating"])
-            up, down = (w[f"moe0/{name}"][chances.argmax(1)] for name in ("wi", "wo"))
-            change = chances.max(1, keepdims=True) * (np.maximum(x[:, None] @ up, 0) @ down)[:, 0]
+            probs = softmax(x @ w["moe0/switch_gating"])
+            up, down = (w[f"moe0/{name}"][probs.argmax(1)] for name in ("wi", "wo"))
+            change = probs.max(1, keepdims=True) * (np.maximum(x[:, None] @ up, 0) @ down)[:, 0]
             change += np.tanh(x @ w["moe0/softmlp"])
         else:
             change = swish(x @ w["mlp1/p1"] + w["mlp1/p1/bias"]) @ w["mlp1/p2"] + w["mlp1/p2/bias"]
@@ -99,7 +99,7 @@ def test_a_checkpoint_imports(tool, tmp_path):
     weights, run = write_checkpoint(tmp_path), tmp_path / "run"
     assert tool("spout_lm.convert", "--source", tmp_path, "--workdir", run).status == 0
     model, ids, vector = load(run), np.arange(T), np.array([0.9, 0.1, 0.7, 0.4])
-    ours = logits_of(model.blueprint.bind(model.parameters), ids, 6, vector)
+    ours = logits_of(model.abstract_model.bind(model.parameters), ids, 6, vector)
     np.testing.assert_allclose(ours, plain_logits(weights, ids, 6, vector), atol=1e-4)
 
 

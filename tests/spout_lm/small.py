@@ -6,12 +6,12 @@ import json
 import jax
 import numpy as np
 
-from longloom.common.checkpoints import Position
-from longloom.common.noise import Noise
-from longloom.common.parameters import parameters_of
-from longloom.common.run_folder import RunFolder, write_imported
+from longloom.common.nn.parameters import parameters_of
+from longloom.common.nn.rngs import RowRngs
+from longloom.common.runs.checkpoints import Position
+from longloom.common.runs.run_folder import RunFolder, write_imported
 from longloom.spout_lm.config import ModelConfig, SpoutConfig
-from longloom.spout_lm.model import Inputs, blueprint
+from longloom.spout_lm.model import Inputs, abstract_model
 from longloom.tokenize.load import load_tokenizer
 from tests.support.texts import prose, write_documents
 from tests.support.weights import with_random_weights
@@ -29,16 +29,16 @@ SMALL = ModelConfig(
 
 
 def build(**changes):
-    return with_random_weights(blueprint(dataclasses.replace(SMALL, **changes)))
+    return with_random_weights(abstract_model(dataclasses.replace(SMALL, **changes)))
 
 
 def training_noise(rows, seed=0):
-    return Noise(jax.random.key(seed), np.arange(rows), True)
+    return RowRngs(jax.random.key(seed), np.arange(rows), True)
 
 
 @jax.jit
 def _logits(network, inputs):
-    return network.logits(network(inputs, Noise.fixed(1)).outputs[-1])[0]
+    return network.logits(network(inputs, RowRngs.fixed(1)).outputs[-1])[0]
 
 
 def logits_of(network, ids, prefix=0, spout=None):

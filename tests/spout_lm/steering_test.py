@@ -8,7 +8,7 @@ import pytest
 from longloom.common.hardware import Hardware
 from longloom.common.language.generation import generate
 from longloom.common.language.sampling import Sampling
-from longloom.common.stored_arrays import read_arrays
+from longloom.common.runs.stored_arrays import read_arrays
 from longloom.spout_lm.evaluate import evaluate
 from longloom.spout_lm.load import load
 from longloom.spout_lm.presets import preset

@@ -12,7 +12,7 @@ from tests.spout_lm.small import logged, logits_of, write_classes, write_run
 
 def run_logits(run, steered=True):
     model = load(run)
-    network = model.blueprint.bind(model.parameters)
+    network = model.abstract_model.bind(model.parameters)
     return logits_of(network, np.arange(32), 5, np.linspace(0, 1, 6) if steered else None)
 
 
@@ -25,15 +25,15 @@ def test_train_evaluate_generate_and_fill(tool, tmp_path):
     assert all(0.25 <= most <= 1 for most in logged(run, "expert_load_most"))
     assert max(logged(run, "dropped_share")) > 0
 
-    figures = json.loads(tool("spout_lm.evaluate", "--workdir", run, "--data", text).out)
-    for name, found in figures["classes"].items():
+    metrics = json.loads(tool("spout_lm.evaluate", "--workdir", run, "--data", text).out)
+    for name, found in metrics["classes"].items():
         size = len((text / name / "0000.txt").read_bytes().removesuffix(b"\n")) + 1
         assert found["tokens"] == found["bytes"] == size
-    assert figures["tokens"] == sum(figures["classes"][name]["tokens"] for name in ("warp", "weft"))
+    assert metrics["tokens"] == sum(metrics["classes"][name]["tokens"] for name in ("warp", "weft"))
     alone = "--workdir", run, "--data", text / "weft"
     tool("spout_lm.evaluate", *alone).refused("no classes", "--spout")
     weft = json.loads(tool("spout_lm.evaluate", *alone, "--spout=weft", "--batch_size=6").out)
-    assert weft["loss"] == pytest.approx(figures["classes"]["weft"]["loss"], abs=1e-5)
+    assert weft["loss"] == pytest.approx(metrics["classes"]["weft"]["loss"], abs=1e-5)
 
     flags = "--workdir", run, "--prompt=the", "--prefix=a loom", "--max_tokens=20"
     named, numbered = (tool("spout_lm.generate", *flags, f"--spout={s}").data for s in ("weft", 1))

@@ -19,7 +19,9 @@ def check_agreement(action, folder, run, cases, then=lambda: None):
     theirs, model = np.load(output), load(run)
     arguments = {"plain": (0, None), "prefix": (5, None), "spout": (0, theirs["vector"])}
     for case in cases:
-        ours = logits_of(model.blueprint.bind(model.parameters), theirs["ids"], *arguments[case])
+        ours = logits_of(
+            model.abstract_model.bind(model.parameters), theirs["ids"], *arguments[case]
+        )
         np.testing.assert_allclose(ours, theirs[case], atol=1e-4)
     assert np.abs(theirs["plain"] - theirs["prefix"]).max() > 0.01
 

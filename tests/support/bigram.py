@@ -10,7 +10,7 @@ from flax import nnx
 
 from longloom.common.hardware import Hardware
 from longloom.common.language.network import LanguageModel
-from longloom.common.parameters import Blueprint
+from longloom.common.nn.parameters import AbstractModel
 from longloom.tokenize.load import load_tokenizer
 
 VOCAB = 260  # More rows than the tokenizer has ids.
@@ -35,7 +35,7 @@ class Bigram(nnx.Module):
 def bigram_model(table=None, **fields):
     table = np.random.default_rng(0).normal(size=(VOCAB, VOCAB)) if table is None else table
     model = LanguageModel(
-        blueprint=Blueprint(Bigram),
+        abstract_model=AbstractModel(Bigram),
         parameters={"table": np.float32(table)},
         tokenizer=load_tokenizer(),
         mesh=Hardware().build_mesh(0),

@@ -1,6 +1,6 @@
 """A small vocabulary in the SWE format."""
 
-from longloom.tokenize.japanese_text import TAGS
+from longloom.tokenize.japanese.rewriting import TAGS
 from longloom.tokenize.load import load_tokenizer
 
 

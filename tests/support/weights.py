@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 
-def with_random_weights(blueprint, dtype="float32"):
+def with_random_weights(abstract_model, dtype="float32"):
     """Binds weights of which none is 0 or 1, so that none can hide a mistake."""
     draws = np.random.default_rng(0)
 
@@ -16,7 +16,9 @@ def with_random_weights(blueprint, dtype="float32"):
         )
         return jnp.asarray(draws.normal(mean, spread, shape), dtype)
 
-    return blueprint.bind({name: weight(name, s.shape) for name, s in blueprint.shapes.items()})
+    return abstract_model.bind(
+        {name: weight(name, s.shape) for name, s in abstract_model.shapes.items()}
+    )
 
 
 def largest_difference(a, b):

@@ -4,7 +4,11 @@ import itertools
 
 import pytest
 
-from longloom.tagger.input_pipeline import CoNLLAttributes, create_vocabs, sentence_dataset_dict
+from longloom.tagger.compat.input_pipeline import (
+    CoNLLAttributes,
+    create_vocabs,
+    sentence_dataset_dict,
+)
 from tests.support import treebanks
 
 ROWS = [

@@ -10,11 +10,11 @@ from flax import nnx
 from hypothesis import given
 from hypothesis import strategies as st
 
-from longloom.common.base.shares import WHOLE, Share
-from longloom.common.noise import Noise
+from longloom.common.base.shard import WHOLE, Shard
+from longloom.common.nn.rngs import RowRngs
 from longloom.tagger import conllu, lstm
 from longloom.tagger.lexicon import UNKNOWN
-from longloom.tagger.model import blueprint
+from longloom.tagger.model import abstract_model
 from longloom.tagger.packing import Packer
 from longloom.tagger.prediction import choose
 from longloom.tagger.presets import preset
@@ -42,7 +42,7 @@ def test_an_epoch_has_every_word_once_and_every_sentence_whole(lengths, packed):
         assert sorted(items) == list(range(sum(lengths)))
         for at in layouts:
             assert (np.diff(at.items)[at.positions[:, 1:] > 0] == 1).all()
-    np.testing.assert_array_equal(reader(0, Share(1, 2, 2)).items, reader(0, WHOLE).items[2:])
+    np.testing.assert_array_equal(reader(0, Shard(1, 2, 2)).items, reader(0, WHOLE).items[2:])
 
 
 def test_batches_have_little_padding_and_epochs_differ():
@@ -83,7 +83,7 @@ def test_the_lstm_and_its_gradient_agree_with_flax(reverse):
 def test_scores_depend_on_the_sentence_and_not_on_its_row(context):
     config = preset("tiny", {"model.context": context, "model.layers": 2, "model.ff_width": 8})
     vocabularies, draws = Vocabularies.of(SENTENCES, config, "text"), np.random.default_rng(0)
-    model = blueprint(config.model, vocabularies)
+    model = abstract_model(config.model, vocabularies)
     network = model.bind(
         {k: np.float32(0.2 * draws.normal(size=x.shape)) for k, x in model.shapes.items()}
     )
@@ -91,7 +91,7 @@ def test_scores_depend_on_the_sentence_and_not_on_its_row(context):
 
     def scored(row, width, change=lambda batch: batch):
         at = words.packer.lay_out([row], width)
-        run = jax.jit(lambda network, batch: network(batch, Noise.fixed(1))[0])
+        run = jax.jit(lambda network, batch: network(batch, RowRngs.fixed(1))[0])
         return run(network, change(words.batch(at)))[at.sentences == 0]
 
     def joined(batch):
@@ -104,7 +104,7 @@ def test_scores_depend_on_the_sentence_and_not_on_its_row(context):
 
 def test_the_reference_preset_has_the_originals_size_and_schedule():
     config = preset("reference")
-    shapes = blueprint(config.model, Vocabularies.of(SENTENCES, config, "text")).shapes
+    shapes = abstract_model(config.model, Vocabularies.of(SENTENCES, config, "text")).shapes
     body = sum(x.size for name, x in shapes.items() if name.startswith(("layers", "norm")))
     assert body == 6 * (4 * 512**2 + 2 * 512 * 2048 + 2048 + 5 * 512) + 1024
     rates = [config.schedule.rate(step, 0) for step in (4000, 8000, 75_000)]
@@ -115,12 +115,12 @@ def test_the_reference_preset_has_the_originals_size_and_schedule():
 def test_word_dropout_is_what_trains_the_unknown_word(rate):
     config = preset("tiny", {"model.word_dropout": rate})
     vocabularies = Vocabularies.of(SENTENCES, config, "text")
-    model, words = blueprint(config.model, vocabularies), Words(FORMS, vocabularies.lexicon)
-    batch, noise = (
+    model, words = abstract_model(config.model, vocabularies), Words(FORMS, vocabularies.lexicon)
+    batch, rngs = (
         words.batch(next(words.packer.once(128, 1, 1))),
-        Noise(jax.random.key(0), jnp.arange(1), True),
+        RowRngs(jax.random.key(0), jnp.arange(1), True),
     )
-    grads = jax.grad(lambda p: model.bind(p).embedding(batch, noise).sum())(model.initialize(0))
+    grads = jax.grad(lambda p: model.bind(p).embedding(batch, rngs).sum())(model.initialize(0))
     assert grads["embedding.words"][UNKNOWN].any() == bool(rate)
 
 
@@ -128,8 +128,8 @@ def test_tags_are_chosen_together_and_a_missing_xpos_is_no_class():
     counts = collections.Counter([("N", "n", "A=b"), ("V", "v", "_"), ("X", "_", "_")])
     tags = TagSets(counts)
     assert tags.classes == {"upos": ["N", "V", "X"], "xpos": ["n", "v"], "feats": ["A=b", "_"]}
-    chances = [[[0.5, 0.4, 0.1], [0.1, 0.1, 0.8]], [[0.1, 0.9], [0.8, 0.2]], [[0.5, 0.5]] * 2]
-    chosen = choose([jnp.log(jnp.array(x)) for x in chances], tags.combinations)
+    probs = [[[0.5, 0.4, 0.1], [0.1, 0.1, 0.8]], [[0.1, 0.9], [0.8, 0.2]], [[0.5, 0.5]] * 2]
+    chosen = choose([jnp.log(jnp.array(x)) for x in probs], tags.combinations)
     assert tags.names(np.asarray(chosen)) == {
         "upos": ["V", "X"],
         "xpos": ["v", "n"],

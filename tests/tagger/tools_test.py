@@ -9,7 +9,7 @@ import tracemalloc
 import conllu as library
 import pytest
 
-from longloom.common.run_folder import RunFolder
+from longloom.common.runs.run_folder import RunFolder
 from longloom.tagger.load import load
 from longloom.tagger.presets import preset
 from longloom.tagger.tag import tag

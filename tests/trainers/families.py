@@ -9,9 +9,9 @@ import sys
 import numpy as np
 import pytest
 
-from longloom.common.metrics import read_rows
-from longloom.common.run_folder import RunFolder
-from longloom.common.stored_arrays import read_arrays
+from longloom.common.runs.metrics import read_rows
+from longloom.common.runs.run_folder import RunFolder
+from longloom.common.runs.stored_arrays import read_arrays
 from tests.support.texts import prose
 from tests.support.treebanks import write_treebank
 

@@ -9,8 +9,8 @@ import time
 import numpy as np
 import pytest
 
-from longloom.common.run_folder import RunFolder
-from longloom.common.stored_arrays import read_arrays
+from longloom.common.runs.run_folder import RunFolder
+from longloom.common.runs.stored_arrays import read_arrays
 from tests.trainers.families import (
     assert_close,
     ended,

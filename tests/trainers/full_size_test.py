@@ -3,9 +3,9 @@
 import jax
 import pytest
 
-from longloom.common.base.shares import WHOLE
-from longloom.common.loop import training_mesh
-from longloom.common.step import Stepper
+from longloom.common.base.shard import WHOLE
+from longloom.common.training.loop import training_mesh
+from longloom.common.training.step import TrainStep
 from tests.trainers.families import write_data
 
 jax.config.update("jax_num_cpu_devices", 8)
@@ -23,13 +23,15 @@ LEAST_PARAMETERS = {"reformer": 1e7, "htrans": 1.5e8, "gpt2_qa": 7e8, "spout_lm"
 @pytest.mark.parametrize("family", PRESETS)
 def test_the_step_lowers_and_its_state_is_split(family, tool, tmp_path, monkeypatch):
     found = []
-    monkeypatch.setattr("longloom.common.train_flags._print_dry_run", lambda *x: found.extend(x))
+    monkeypatch.setattr("longloom.common.cli.train._print_dry_run", lambda *x: found.extend(x))
     flags = "--train", write_data(family, tmp_path), "--batch_size=8", "--dtype=bfloat16"
     assert tool(f"{family}.train", *flags, *PRESETS[family], "--dry_run").out == ""
     task, hardware = found
-    stepper = Stepper(task, training_mesh(task, hardware))
-    traced = stepper.trace(task.phases[-1].read(0, WHOLE))
+    train_step = TrainStep(task, training_mesh(task, hardware))
+    traced = train_step.trace(task.phases[-1].read(0, WHOLE))
     for platform in ("cuda", "tpu"):
         assert "mhlo.num_partitions = 8" in traced.lower(lowering_platforms=(platform,)).as_text()
-    assert task.blueprint.size > LEAST_PARAMETERS[family]
-    assert stepper.state_bytes_per_device() < 0.15 * 12 * task.blueprint.size  # 12 bytes with Adam.
+    assert task.abstract_model.size > LEAST_PARAMETERS[family]
+    assert (
+        train_step.state_bytes_per_device() < 0.15 * 12 * task.abstract_model.size
+    )  # 12 bytes with Adam.

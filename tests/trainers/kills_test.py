@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from longloom.common.run_folder import RunFolder
+from longloom.common.runs.run_folder import RunFolder
 from tests.trainers.families import (
     FAMILIES,
     assert_close,

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import pytest
 
-from longloom.common.run_folder import RunFolder
+from longloom.common.runs.run_folder import RunFolder
 from tests.trainers.families import (
     assert_close,
     ended,

@@ -2,7 +2,8 @@ import pytest
 
 from longloom.common.base.cache import cache_folder
 from longloom.common.base.errors import UserError
-from longloom.common.base.files import Format, find_files, new_folder
+from longloom.common.base.files import find_files, new_folder
+from longloom.common.base.formats import Format
 
 
 def test_a_failed_folder_leaves_nothing(tmp_path):

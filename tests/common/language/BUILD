@@ -2,5 +2,5 @@ load("//tools:python.bzl", "py_tests")
 
 py_tests(
     name = "language",
-    deps = ["//common"],
+    deps = ["//common/language"],
 )

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from longloom.common.base.errors import UserError
 from longloom.common.language import scoring
 from longloom.common.language.evaluation import evaluate
-from longloom.datasets.corpus import Corpus
+from longloom.datasets.text.corpus import Corpus
 from tests.support.bigram import bigram_model
 from tests.support.texts import prose, write_documents
 
@@ -38,11 +38,11 @@ def test_the_score_equals_a_loop_over_tokens(tmp_path, monkeypatch, batch_size, 
     nats = -sum(log_chances[row[:-1], row[1:]].sum() for row in rows)
     size = len("".join(texts).encode())
 
-    figures = evaluate(model, write_documents(tmp_path, texts), batch_size=batch_size)
+    metrics = evaluate(model, write_documents(tmp_path, texts), batch_size=batch_size)
 
     loss = nats / size
     expected = {"loss": loss, "perplexity": np.exp(loss), "bits_per_byte": loss / np.log(2)}
-    assert figures == pytest.approx({"tokens": size, "bytes": size, **expected}, rel=1e-5)
+    assert metrics == pytest.approx({"tokens": size, "bytes": size, **expected}, rel=1e-5)
 
 
 def test_a_window_past_the_trained_length_is_refused(tmp_path):

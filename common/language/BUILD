@@ -1,0 +1,21 @@
+load("//tools:python.bzl", "py_library")
+
+py_library(
+    name = "language",
+    srcs = glob(["*.py"]),
+    visibility = [
+        "//common/cli:__pkg__",
+        "//tools:models",
+        "//tools:users",
+    ],
+    deps = [
+        "//common:hardware",
+        "//common/base",
+        "//common/nn",
+        "//common/parallel",
+        "//common/runs",
+        "//common/training",
+        "//datasets",
+        "//tokenize",
+    ],
+)

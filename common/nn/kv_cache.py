@@ -1,0 +1,57 @@
+"""The keys and values of full attention, kept for decoding.
+
+Prompts are padded on the left with negative ids, so that all rows write the same slot.
+"""
+
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Bool, Float, Int
+
+Heads = Float[Array, "batch head slot d"]
+
+
+class KVCache(NamedTuple):
+    keys: list[Heads]
+    values: list[Heads]
+    tokens: Int[Array, "batch slot"]
+    """Negative where there is none."""
+    filled: Int[Array, ""]
+
+    @classmethod
+    def empty(cls, layers: int, shape: tuple[int, int, int, int], dtype: DTypeLike) -> Self:
+        keys, values = ([jnp.zeros(shape, dtype) for _ in range(layers)] for _ in range(2))
+        return cls(keys, values, jnp.full((shape[0], shape[2]), -1), jnp.int32(0))
+
+    def led_by(self, first: Float[Array, "layer 2 batch head extra d"]) -> Self:
+        """Puts keys and values that belong to no token before all others."""
+        keys, values = (
+            [jnp.concat([extra, x], axis=2) for extra, x in zip(first[:, i], part, strict=True)]
+            for i, part in enumerate((self.keys, self.values))
+        )
+        return self._replace(keys=keys, values=values)
+
+
+class CacheUpdate:
+    """One pass over new tokens. Each layer adds its keys and values to `slots`."""
+
+    def __init__(self, before: KVCache, new: Int[Array, "batch time"]):
+        self.places = before.filled + jnp.arange(new.shape[1])
+        tokens = jax.lax.dynamic_update_slice_in_dim(before.tokens, new, before.filled, 1)
+        self.slots = KVCache([*before.keys], [*before.values], tokens, before.filled + new.shape[1])
+        self._start = before.filled + before.keys[0].shape[2] - tokens.shape[1]
+
+    def positions(self) -> Int[Array, "batch time"]:
+        return (self.slots.tokens >= 0).cumsum(axis=1)[:, self.places] - 1
+
+    def visible(self) -> Bool[Array, "batch time slot"]:
+        tokens = self.slots.tokens
+        return (jnp.arange(tokens.shape[1]) <= self.places[:, None]) & (tokens >= 0)[:, None]
+
+    def remember(self, layer: int, keys: Heads, values: Heads) -> tuple[Heads, Heads]:
+        """Returns all of that layer's keys and values."""
+        for kept, new in ((self.slots.keys, keys), (self.slots.values, values)):
+            kept[layer] = jax.lax.dynamic_update_slice_in_dim(kept[layer], new, self._start, 2)
+        return self.slots.keys[layer], self.slots.values[layer]

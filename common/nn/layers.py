@@ -1,0 +1,141 @@
+"""Layers that every model uses. Each parameter carries the names of its axes."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from longloom.common.nn import fused_attention
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "relu": jax.nn.relu,
+    "squared_relu": lambda x: jnp.square(jax.nn.relu(x)),
+    "gelu": partial(jax.nn.gelu, approximate=True),
+    "exact_gelu": partial(jax.nn.gelu, approximate=False),
+    "silu": jax.nn.silu,
+    "sigmoid": jax.nn.sigmoid,
+    "tanh": jnp.tanh,
+}
+
+_MASKED = -1e10
+_GLOROT = nnx.initializers.glorot_uniform()
+_NEAR_ZERO = nnx.initializers.normal(1e-6)
+
+
+def upcast(x: Array) -> Array:
+    """Returns x in float32 or wider, as residual streams, softmaxes and losses need it."""
+    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+
+
+class Transposed(NamedTuple):
+    """Stands in for a kernel. The CPU multiplies a single row a fifth faster in this layout."""
+
+    kernel: Float[Array, "outputs inputs"]
+
+
+class Linear(nnx.Linear):
+    """Multiplies as a plain matrix, which spares XLA's CPU backend a transpose in the gradient."""
+
+    def __call__(self, inputs: Array, out_sharding: Any = None) -> Array:
+        rows = inputs.reshape(-1, inputs.shape[-1])
+        if isinstance(stored := self.kernel.get_value(), Transposed):
+            rows = jnp.einsum(
+                "ri,oi->ro", rows.astype(self.dtype), stored.kernel.astype(self.dtype)
+            )
+            rows += 0 if self.bias is None else self.bias[...].astype(self.dtype)
+        else:
+            rows = super().__call__(rows, out_sharding)
+        return rows.reshape(*inputs.shape[:-1], -1)
+
+
+def linear(
+    inputs: tuple[str, int],
+    outputs: tuple[str, int],
+    *,
+    bias: bool = False,
+    zero: bool = False,
+    kernel_init: nnx.Initializer = _GLOROT,
+    bias_init: nnx.Initializer = _NEAR_ZERO,
+    dtype: DTypeLike,
+    rngs: nnx.Rngs,
+) -> Linear:
+    """A dense layer between two (axis name, size) pairs. `zero` overrides `kernel_init`."""
+    return Linear(
+        inputs[1],
+        outputs[1],
+        use_bias=bias,
+        dtype=dtype,
+        kernel_init=nnx.initializers.zeros if zero else kernel_init,
+        bias_init=bias_init,
+        kernel_metadata={"axes": (inputs[0], outputs[0])},
+        bias_metadata={"axes": (outputs[0],)},
+        rngs=rngs,
+    )
+
+
+def table(rows: tuple[str, int], width: int, rngs: nnx.Rngs, deviation: float = 1.0) -> nnx.Param:
+    """A look-up table of normal draws."""
+    values = deviation * jax.random.normal(rngs.params(), (rows[1], width))
+    return nnx.Param(values, axes=(rows[0], "embed"))
+
+
+def split_heads(x: Float[Array, "batch time all"], heads: int) -> Float[Array, "batch head time d"]:
+    return x.reshape(*x.shape[:2], heads, -1).swapaxes(1, 2)
+
+
+def join_heads(x: Float[Array, "batch head time d"]) -> Float[Array, "batch time all"]:
+    return x.swapaxes(1, 2).reshape(x.shape[0], x.shape[2], -1)
+
+
+def attend(
+    queries: Float[Array, "batch head time d"],
+    keys: Float[Array, "batch head slot d"],
+    values: Float[Array, "batch head slot d"],
+    visible: Bool[Array, "#batch 1 time slot"],
+    dropout: Float[Array, "batch head time slot"] | None = None,
+) -> Float[Array, "batch time width"]:
+    if dropout is None and fused_attention.applies(queries, keys):
+        return join_heads(fused_attention.attend(queries, keys, values, visible).swapaxes(1, 2))
+    scores = upcast(queries * queries.shape[-1] ** -0.5 @ keys.mT)
+    weights = jax.nn.softmax(jnp.where(visible, scores, _MASKED))
+    return join_heads(drop(weights, dropout).astype(values.dtype) @ values)
+
+
+def take_rows(x: Array, index: Int[Array, "batch head *shape"]) -> Array:
+    """Returns rows of x [batch, head, row, size] for each batch row and head."""
+    take = jax.vmap(jax.vmap(lambda rows, i: rows.at[i].get(mode="promise_in_bounds")))
+    return take(x, index)
+
+
+def rotate(
+    x: Float[Array, "*rest time size"], positions: Int[Array, " time"]
+) -> Float[Array, "*rest time size"]:
+    """Applies rotary positions."""
+    half = x.shape[-1] // 2
+    return turn(x, positions[:, None] * 10_000.0 ** (-jnp.arange(half) / half))
+
+
+def turn(
+    x: Float[Array, "*rest time size"], angles: Float[Array, "time half"]
+) -> Float[Array, "*rest time size"]:
+    """Rotates each feature together with the one half a head away."""
+    half = x.shape[-1] // 2
+    cos, sin = jnp.cos(angles).astype(x.dtype), jnp.sin(angles).astype(x.dtype)
+    a, b = x[..., :half], x[..., half:]
+    return jnp.concatenate([a * cos - b * sin, a * sin + b * cos], axis=-1)
+
+
+def dropout_mask(key: PRNGKeyArray, rate: float, shape: tuple[int, ...]) -> Array | None:
+    """Returns multipliers of 0 and 1 / (1 - rate) for `drop`, or None when the rate is 0."""
+    if not rate:
+        return None
+    return jax.random.bernoulli(key, 1 - rate, shape).astype(jnp.float32) / (1 - rate)
+
+
+def drop(x: Array, mask: Array | None) -> Array:
+    return x if mask is None else x * mask.astype(x.dtype)

@@ -1,0 +1,100 @@
+"""Writes a run's figures to metrics.jsonl and to TensorBoard, and its texts to samples.jsonl."""
+
+import contextlib
+import json
+import math
+import os
+import textwrap
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tensorboardX import summary
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+
+from longloom.common.base import remote
+from longloom.common.base.errors import UserError
+from longloom.common.nn.parameters import Parameters
+
+METRICS_FILE, SAMPLES_FILE, _BOARD = "metrics.jsonl", "samples.jsonl", "tensorboard"
+
+
+class MetricsLog:
+    """Opens at a checkpoint's step, and forgets the later steps, which are about to be repeated."""
+
+    def __init__(self, run_folder: Path, step: int):
+        # An absolute path, because tensorboardX reads a prefix such as `gs:` as a service.
+        self._folder = run_folder.resolve()
+        for path in filter(Path.exists, (run_folder / METRICS_FILE, run_folder / SAMPLES_FILE)):
+            os.truncate(path, sum(size for row, size in _whole_lines(path) if row["step"] <= step))
+        with self._explained():
+            (self._folder / _BOARD).mkdir(exist_ok=True)
+            self._board = EventsWriter(str(self._folder / _BOARD / "events"), f".{os.getpid()}")
+            self._record(step + 1, session_log=SessionLog(status=SessionLog.START))
+
+    def write(self, step: int, split: str, metrics: Mapping[str, float | str]) -> None:
+        """A figure that is not finite is null."""
+        texts = {name: value for name, value in metrics.items() if isinstance(value, str)}
+        numbers = {name: value for name, value in metrics.items() if not isinstance(value, str)}
+        with self._explained():
+            finite = {name: x if math.isfinite(x) else None for name, x in numbers.items()}
+            _append(self._folder / METRICS_FILE, {"step": step, "split": split, **finite})
+            for name, value in numbers.items():
+                self._record(step, summary=summary.scalar(f"{split}/{name}", value))
+            for name, text in texts.items():
+                add_sample(self._folder, step, name, text)
+                indented = textwrap.indent(text, "    ")  # Or it would be read as Markdown.
+                self._record(step, summary=summary.text(f"{split}/{name}", indented))
+            self._board.flush()
+
+    def describe_weights(self, step: int, parameters: Parameters) -> None:
+        with self._explained(), np.errstate(all="ignore"):
+            for name, weights in parameters.items():
+                for figure, measure in (("mean", np.mean), ("deviation", np.std)):
+                    value = measure(np.asarray(weights))
+                    self._record(step, summary=summary.scalar(f"{figure}/{name}", value))
+
+    def publish(self) -> None:
+        for name in (METRICS_FILE, SAMPLES_FILE, _BOARD):
+            remote.publish(self._folder / name)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._board.close()
+
+    def _record(self, step: int, **content: Any) -> None:
+        self._board.write_event(Event(wall_time=time.time(), step=step, **content))
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise UserError(
+                f"Cannot write the metrics to {self._folder}: {error.strerror}. The checkpoints "
+                "are whole. Make room, and the same command resumes."
+            ) from None
+
+
+def add_sample(run_folder: Path, step: int, name: str, text: str) -> None:
+    _append(run_folder / SAMPLES_FILE, {"step": step, "name": name, "text": text})
+
+
+def _append(path: Path, row: Mapping[str, Any]) -> None:
+    with path.open("a") as lines:
+        lines.write(json.dumps(row) + "\n")
+
+
+def read_rows(path: Path) -> list[dict[str, Any]]:
+    return [row for row, _ in _whole_lines(path)]
+
+
+def _whole_lines(path: Path) -> Iterator[tuple[dict[str, Any], int]]:
+    """Yields each row and its size, up to a line that a crash has torn."""
+    with contextlib.suppress(FileNotFoundError, ValueError), path.open("rb") as lines:
+        for line in lines:
+            if line.endswith(b"\n"):
+                yield json.loads(line), len(line)

@@ -1,0 +1,20 @@
+load("//tools:python.bzl", "py_library")
+
+py_library(
+    name = "training",
+    srcs = glob(["*.py"]),
+    visibility = [
+        "//common/cli:__pkg__",
+        "//common/language:__pkg__",
+        "//tools:models",
+        "//tools:users",
+    ],
+    deps = [
+        "//common:hardware",
+        "//common/base",
+        "//common/nn",
+        "//common/parallel",
+        "//common/runs",
+        "//tokenize",
+    ],
+)

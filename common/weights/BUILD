@@ -1,0 +1,11 @@
+load("//tools:python.bzl", "py_library")
+
+py_library(
+    name = "weights",
+    srcs = glob(["*.py"]),
+    visibility = [
+        "//tools:models",
+        "//tools:users",
+    ],
+    deps = ["//common/base"],
+)

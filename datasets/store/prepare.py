@@ -1,0 +1,76 @@
+"""Opens what `--train`, `--dev` and `--data` name. Raw input is tokenized once and cached."""
+
+import uuid
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from longloom.common.base.errors import require
+from longloom.common.base.files import PathLike, cached_folder, read_json
+from longloom.common.base.sources import Reading
+from longloom.datasets.documents import default_tokenizer, encode_files, find_inputs
+from longloom.datasets.store import parts, shards
+from longloom.datasets.store.shards import TokenStore
+from longloom.tokenize.tokenizer import Tokenizer
+
+_VERIFIED_TOKENS = 1 << 28  # Up to here, reading it all first takes about a second.
+
+
+def is_dataset(source: PathLike | None) -> bool:
+    return bool(parts.dataset_folders(source))
+
+
+def stored_format(source: PathLike) -> str | None:
+    return next(
+        (read_json(x / parts.MANIFEST).get("format") for x in parts.dataset_folders(source)), None
+    )
+
+
+def open_dataset(
+    source: PathLike,
+    tokenizer: Tokenizer | None = None,
+    encoding: str = "utf-8",
+    *,
+    partial: bool = False,
+) -> TokenStore:
+    """Without a tokenizer, a dataset uses its own and raw text uses bytes."""
+    folders = parts.dataset_folders(source) or [_prepared(source, tokenizer, encoding)]
+    parts.check_complete(folders, source, partial)
+    check_dataset(dataset := TokenStore(folders), source, tokenizer)
+    return dataset
+
+
+def check_dataset(dataset: TokenStore, source: PathLike, tokenizer: Tokenizer | None) -> None:
+    if tokenizer:
+        require(
+            tokenizer.fingerprint == dataset.tokenizer.fingerprint,
+            f"{source} was written with the tokenizer {dataset.tokenizer.fingerprint}, "
+            f"not {tokenizer.fingerprint}. Give the raw text, or write the dataset again.",
+        )
+    if dataset.counts["tokens"] <= _VERIFIED_TOKENS:
+        dataset.verify()
+
+
+def cached(
+    files: Sequence[Path], tokenizer: Tokenizer, settings: object, write: Callable[[Path], object]
+) -> Path:
+    """Returns the folder that `write` has filled, now or earlier, from the same input."""
+    identity = [settings, tokenizer.fingerprint, tokenizer.read_tags, *map(_identity, files)]
+    return cached_folder("datasets", identity, write)
+
+
+def _prepared(source: PathLike, asked: Tokenizer | None, encoding: str) -> Path:
+    files = find_inputs(source)
+    tokenizer = asked or default_tokenizer(files)
+
+    def write(folder: Path) -> None:
+        encoded = encode_files(files, tokenizer, Reading(encoding=encoding))
+        shards.write_shards(encoded, tokenizer, folder, source, shards.SHARD_TOKENS)
+
+    return cached(files, tokenizer, (shards.FORMAT, encoding), write)
+
+
+def _identity(file: Path) -> object:
+    if not file.is_file():  # A pipe never gives the same text twice.
+        return uuid.uuid4()
+    status = file.stat()
+    return str(file.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns
