@@ -13,7 +13,7 @@ from jax.sharding import Mesh
 
 from longloom.common.base.cache import cache_folder
 from longloom.common.base.errors import UserError, require, require_choice
-from longloom.common.base.flags import Flag, Flags, merge_flag
+from longloom.common.base.flags import Flag, Flags
 from longloom.common.base.logs import log
 from longloom.common.parallel import meshes, processes
 
@@ -54,14 +54,15 @@ class Hardware:
         require(
             float16 or flags.dtype != "float16", "--dtype float16 is for spout_lm. Use bfloat16."
         )
-        if (cards := getattr(flags, GPU_FLAG.name, None)) == "-1":
-            merge_flag(flags, "platform", "cpu", "--gpu -1")
+        cards = flags.get(GPU_FLAG.name)
+        if cards == "-1":
+            flags = flags.merged("platform", "cpu", "--gpu -1")
         elif cards is not None:
             require(
                 re.fullmatch(r"\d+(,\d+)*", cards), f"--gpu {cards} is no card's number, nor -1."
             )
             os.environ["CUDA_VISIBLE_DEVICES"] = cards
-        joining = {flag.name: getattr(flags, flag.name, None) for flag in processes.PROCESS_FLAGS}
+        joining = {flag.name: flags.get(flag.name) for flag in processes.PROCESS_FLAGS}
         return cls(
             platform=flags.platform, dtype=flags.dtype or cls.dtype, mesh=flags.mesh, **joining
         )

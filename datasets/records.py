@@ -10,7 +10,7 @@ from pathlib import Path
 from longloom.common.base import settings
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike, find_files, new_folder
-from longloom.common.base.flags import Flag, Flags, merge_flag, run_tool
+from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.base.logs import log
 from longloom.common.base.sources import INPUT_FLAGS, Reading
 from longloom.datasets.gptsan.layout import Layout
@@ -156,9 +156,7 @@ def _prepared(source: PathLike, tokenizer: Tokenizer, layout: Layout, reading: R
 
 
 def main(flags: Flags) -> None:
-    merge_flag(flags, "input", flags.input_files, "--input_files")
-    merge_flag(flags, "tokenizer", flags.vocabulary, "--vocabulary")
-    merge_flag(flags, "workers", flags.num_process, "--num_process")
+    flags = flags.with_aliases(input="input_files", tokenizer="vocabulary", workers="num_process")
     require(flags.input is not None, "--input is required: the text files.")
     layout = Layout(
         mode=flags.mode,

@@ -1,24 +1,24 @@
 """What `--base_model` names: a Hub model, a Hugging Face or TensorFlow folder, or a run."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from longloom.common.base import checksums, hub, settings
-from longloom.common.base.checksums import fingerprint
 from longloom.common.base.errors import UserError, require
 from longloom.common.base.files import PathLike, read_json
 from longloom.common.base.logs import log
 from longloom.common.base.remote import local
+from longloom.common.base.settings import Settings
 from longloom.common.nn.parameters import Parameters
 from longloom.common.runs.run_folder import RunFolder
+from longloom.common.training.pretrained import Pretrained
 from longloom.common.weights import tensorflow_weights, torch_weights
 from longloom.gpt2_qa.compat import hugging_face, weight_names
 from longloom.gpt2_qa.config import FAMILY, Gpt2Config, ModelConfig
 from longloom.gpt2_qa.load import merged_parameters
-from longloom.tokenize.load import has_tokenizer, load_tokenizer
+from longloom.tokenize.load import has_tokenizer
 from longloom.tokenize.tokenizer import Tokenizer
 
 _HUB_FILES = [[hugging_face.CONFIG, file] for file in ("model.safetensors", "pytorch_model.bin")]
@@ -28,36 +28,20 @@ _JAPANESE_VOCABULARY = "ja-bpe.txt"
 _LEAST_USED_SHARE = 0.9
 
 
-@dataclasses.dataclass(frozen=True)
-class BaseModel:
-    name: PathLike
-    settings: dict[str, Any]
-    """Its sizes, and its direction and limits if it was trained on pairs."""
-    tokenizer_name: PathLike | None
-    fingerprint: str
-    parameters: Callable[[], Parameters]
-    """Reads the weights, which a run that resumes does not need."""
-
-    def tokenizer(self, asked: Tokenizer | None) -> Tokenizer:
-        """Returns the tokenizer that was asked for, if it can be the model's, or else its own."""
-        if asked is None:
-            require(
-                self.tokenizer_name,
-                f"{self.name} has no tokenizer with it. Name its own with --tokenizer.",
-            )
-            asked = load_tokenizer(self.tokenizer_name)
-        elif self.tokenizer_name and Path(self.tokenizer_name, "tokenizer").is_dir():
-            own = load_tokenizer(self.tokenizer_name, clean=asked.clean).fingerprint
-            require(asked.fingerprint == own, f"{self.name} has the tokenizer {own}, not this one.")
-        size = self.settings["model.vocab_size"]
-        sizes = f"The tokenizer has {asked.vocab_size:,} ids, and {self.name} has {size:,}."
-        require(asked.vocab_size <= size, f"{sizes} Name the model's own with --tokenizer.")
-        if asked.vocab_size < _LEAST_USED_SHARE * size:
-            log.warning(f"{sizes} Is it the model's own?")
-        return asked
+def fitting_tokenizer(base: Pretrained, asked: Tokenizer | None) -> Tokenizer:
+    tokenizer = base.tokenizer(asked)
+    if tokenizer is None:
+        raise UserError(f"{base.name} has no tokenizer with it. Name its own with --tokenizer.")
+    size = base.settings["model.vocab_size"]
+    sizes = f"The tokenizer has {tokenizer.vocab_size:,} ids, and {base.name} has {size:,}."
+    require(tokenizer.vocab_size <= size, f"{sizes} Name the model's own with --tokenizer.")
+    if tokenizer.vocab_size < _LEAST_USED_SHARE * size:
+        log.warning(f"{sizes} Is it the model's own?")
+    return tokenizer
 
 
-def open_base_model(name: PathLike) -> BaseModel:
+def open_base_model(name: PathLike) -> Pretrained:
+    """Its settings are its sizes, and its direction and limits if it was trained on pairs."""
     folder = local(name)
     if hub.is_hub_name(name):
         return _from_hugging_face(name, hub.download(str(name), *_HUB_FILES), name)
@@ -71,29 +55,29 @@ def open_base_model(name: PathLike) -> BaseModel:
     raise UserError(f"{name} is no model: it has no config.json, hparams.json or run.json.")
 
 
-def _from_run(run: RunFolder) -> BaseModel:
+def _from_run(run: RunFolder) -> Pretrained:
     config, step = run.config(FAMILY, Gpt2Config), run.checkpoints.find("best")
     own = {
         name: value
         for name, value in settings.flatten(config).items()
         if name.startswith(("model.", "data.")) and "lora" not in name
     }
-    saved = fingerprint([run.path / "checkpoints" / str(step) / checksums.SEAL])
+    seal = run.path / "checkpoints" / str(step) / checksums.SEAL
     read = functools.partial(merged_parameters, run, config, step)
-    return BaseModel(run.path, own, run.path, saved, read)
+    return _base(run.path, own, run.path, [seal], read)
 
 
-def _from_hugging_face(name: PathLike, folder: Path, tokenizer: PathLike | None) -> BaseModel:
+def _from_hugging_face(name: PathLike, folder: Path, tokenizer: PathLike | None) -> Pretrained:
     found = hugging_face.read_settings(folder, name)
 
     def read() -> Parameters:
         weights = torch_weights.read_weights(folder)
         return weight_names.from_hugging_face(weights, _model(found), name)
 
-    return BaseModel(name, found, tokenizer, fingerprint(torch_weights.find_weights(folder)), read)
+    return _base(name, found, tokenizer, torch_weights.find_weights(folder), read)
 
 
-def _from_tensorflow(folder: Path) -> BaseModel:
+def _from_tensorflow(folder: Path) -> Pretrained:
     record, index = read_json(folder / "hparams.json"), tensorflow_weights.find_checkpoint(folder)
     missing = [name for name in _HPARAMS if name not in record]
     require(not missing, f"{folder / 'hparams.json'} lacks {', '.join(missing)}.")
@@ -102,10 +86,10 @@ def _from_tensorflow(folder: Path) -> BaseModel:
         for name in ("ff_width", "activation", "epsilon")
     }
     found |= {f"model.{ours}": record[name] for name, ours in _HPARAMS.items()}
-    # Only the original's pair trainer writes this one.
+    # Only text2text-japanese's pair trainer writes this one.
     limit = record.get("n_prediction")
     found |= {"data.plain": True} if limit is None else {"data.answer_tokens": limit}
-    # The original looks for its vocabulary where the user stands.
+    # text2text-japanese looks for its vocabulary where the user stands.
     files = (place / _JAPANESE_VOCABULARY for place in (folder, folder.parent, Path()))
     tokenizer = folder if has_tokenizer(folder) else next(filter(Path.is_file, files), None)
 
@@ -113,7 +97,24 @@ def _from_tensorflow(folder: Path) -> BaseModel:
         weights = tensorflow_weights.read_variables(index, weight_names.TENSORFLOW_WEIGHT)
         return weight_names.from_tensorflow(weights, _model(found), folder)
 
-    return BaseModel(folder, found, tokenizer, fingerprint([index]), read)
+    return _base(folder, found, tokenizer, [index], read)
+
+
+def _base(
+    name: PathLike,
+    found: Settings,
+    tokenizer: PathLike | None,
+    files: list[Path],
+    read: Callable[[], Parameters],
+) -> Pretrained:
+    return Pretrained(
+        name=name,
+        settings=found,
+        sizes=settings.section(found, "model."),
+        tensors=lambda: read().items(),
+        tokenizer_name=tokenizer,
+        fingerprint=checksums.Fingerprint(files),
+    )
 
 
 def _model(found: dict[str, Any]) -> ModelConfig:

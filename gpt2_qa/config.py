@@ -5,7 +5,7 @@ import dataclasses
 from longloom.common.base.errors import require, require_choice
 from longloom.common.base.settings import require_at_least
 from longloom.common.nn.layers import ACTIVATIONS
-from longloom.common.training.task import RunConfig
+from longloom.common.training.config import RunConfig
 
 FAMILY = "gpt2_qa"
 _ANSWER_TOKENS = 160

@@ -7,10 +7,10 @@ longloom gpt2_qa convert --workdir runs/faq --export faq_model/
 from longloom.common.base.files import PathLike, new_folder
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.base.logs import log
-from longloom.common.cli.generate import is_export
+from longloom.common.cli.load import CHECKPOINT_FLAG, is_export
 from longloom.common.runs.checkpoints import Position
-from longloom.common.runs.run_folder import CHECKPOINT_FLAG, write_imported
-from longloom.gpt2_qa.base_model import open_base_model
+from longloom.common.runs.imported import write_imported
+from longloom.gpt2_qa.base_model import fitting_tokenizer, open_base_model
 from longloom.gpt2_qa.compat import hugging_face
 from longloom.gpt2_qa.config import FAMILY
 from longloom.gpt2_qa.load import load
@@ -38,10 +38,10 @@ def import_model(
     """Writes a new run folder with the weights of a Hugging Face or TensorFlow model."""
     base = open_base_model(source)
     if tokenizer or base.tokenizer_name:
-        tokenizer = base.tokenizer(tokenizer)
+        tokenizer = fitting_tokenizer(base, tokenizer)
     pairs = {"data.direction": direction, "data.plain": False} if direction else {}
-    config = preset("fine_tune", base.settings | pairs)
-    write_imported(workdir, FAMILY, config, base.parameters(), Position(), tokenizer)
+    config = preset("fine_tune", {**base.settings, **pairs})
+    write_imported(workdir, FAMILY, config, dict(base.tensors()), Position(), tokenizer)
 
 
 def export_model(workdir: PathLike, output: PathLike, *, checkpoint: str | int = "best") -> None:

@@ -7,32 +7,29 @@ import json
 
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike, write_atomically
-from longloom.common.base.flags import Flag, Flags, run_tool
+from longloom.common.base.flags import Flag, Flags
 from longloom.common.base.logs import ThrottledLog, log
 from longloom.common.base.remote import local
-from longloom.common.base.sources import ENCODING_FLAG
-from longloom.common.cli.generate import DATA_FLAG
+from longloom.common.cli.evaluate import run_evaluate
+from longloom.common.cli.family import Arguments
+from longloom.common.cli.generate import DECODING_FLAGS, sampling_from_flags
 from longloom.common.hardware import explain_out_of_memory
-from longloom.common.language import generation
+from longloom.common.language.generation import generate
 from longloom.common.language.sampling import Sampling
-from longloom.common.parallel.meshes import place_parameters
 from longloom.datasets.pairs import open_pairs
 from longloom.datasets.qa.files import READING_FLAGS, PairReading
 from longloom.gpt2_qa.examples import Examples
-from longloom.gpt2_qa.generate import DECODING_FLAGS, sampling_from_flags
-from longloom.gpt2_qa.load import LOADING_FLAGS, PairModel, load_from_flags
+from longloom.gpt2_qa.family import GPT2_QA
+from longloom.gpt2_qa.generate import ANSWERING_FLAGS
+from longloom.gpt2_qa.load import PairModel
 from longloom.gpt2_qa.metrics import answer_scores
-from longloom.gpt2_qa.scoring import Scorer
+from longloom.gpt2_qa.scoring import PairScorer
 
 FLAGS = [
-    DATA_FLAG,
-    *LOADING_FLAGS,
-    Flag(
-        "predictions", str, "A new file for each source, prediction and references, as JSON Lines."
-    ),
+    Flag("predictions", str, "A new JSON Lines file of each source, prediction and references."),
     *READING_FLAGS,
-    ENCODING_FLAG,
     *DECODING_FLAGS,
+    *ANSWERING_FLAGS,
 ]
 
 
@@ -62,9 +59,9 @@ def evaluate(
         write_atomically(output, "".join(lines).encode(errors="surrogateescape"))
     scores = answer_scores([answers[source] for source in references], list(references.values()))
     log.info(f"BLEU is {scores['bleu']:.2f}. Computing the loss of all {len(store):,} pairs.")
-    scorer = Scorer(model.abstract_model, model.mesh, Examples.whole(store, model.config, data))
+    scorer = PairScorer(model.abstract_model, model.mesh, Examples.whole(store, model.config, data))
     with explain_out_of_memory("Lower --mesh."):
-        loss = scorer(place_parameters(model.parameters, model.abstract_model, model.mesh))
+        loss = scorer.loss(model.parameters)
     return {"pairs": len(store), "sources": len(references), **scores, **loss}
 
 
@@ -76,27 +73,25 @@ def _answer(
     batch_size: int,
 ) -> dict[str, str]:
     # Sources of like length need little padding, and their answers end at about the same time.
-    prompts, sampling = sorted(sources, key=len), sampling or Sampling(temperature=0)
-    answers, progress = {}, ThrottledLog()
-    for source, answer in generation.whole(model, prompts, max_tokens, sampling, 1, batch_size):
-        answers[source] = answer
-        progress.tell(f"Answered {len(answers):,} of {len(sources):,}.")
-    return answers
-
-
-def main(flags: Flags) -> None:
-    sampling, reading = sampling_from_flags(flags), PairReading.from_flags(flags)
-    metrics = evaluate(
-        load_from_flags(flags),
-        flags.data,
-        sampling=sampling,
-        max_tokens=flags.max_tokens,
-        batch_size=flags.batch_size,
-        reading=reading,
-        predictions=flags.predictions,
+    prompts, progress = sorted(sources, key=len), ThrottledLog()
+    answers = generate(
+        model,
+        prompts,
+        max_tokens=max_tokens,
+        sampling=sampling or Sampling(temperature=0),
+        batch_size=batch_size,
+        on_piece=lambda piece: progress.tell(f"Answered {piece.number:,} of {len(sources):,}."),
     )
-    print(json.dumps(metrics))
+    return dict(zip(prompts, answers, strict=True))
+
+
+def _arguments(flags: Flags) -> Arguments:
+    return {
+        "sampling": sampling_from_flags(flags),
+        "reading": PairReading.from_flags(flags),
+        **flags.pick("max_tokens", "batch_size", "predictions"),
+    }
 
 
 if __name__ == "__main__":
-    run_tool(__doc__, FLAGS, main)
+    run_evaluate(GPT2_QA, __doc__, evaluate, FLAGS, _arguments)

@@ -73,7 +73,7 @@ def hold_out(examples: Examples, name: object) -> tuple[Examples, Examples]:
     if len(examples) < _FEWEST_TO_SPLIT:
         log.warning(
             f"With fewer than {_FEWEST_TO_SPLIT:,} pairs and no --dev, none is held out: "
-            "the held-out figures are those of the training pairs."
+            "the loss that is shown is that of the training pairs."
         )
         return examples, examples
     # Checksums put the questions in a fixed, shuffled order.

@@ -7,24 +7,15 @@ import numpy as np
 from longloom.common.base import settings
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike
-from longloom.common.base.flags import Flag, Flags
 from longloom.common.base.logs import log
-from longloom.common.hardware import HARDWARE_FLAGS, Hardware
+from longloom.common.hardware import Hardware
 from longloom.common.language.network import LanguageModel
 from longloom.common.nn.parameters import Parameters
-from longloom.common.runs.run_folder import CHECKPOINT_FLAG, WORKDIR_FLAG, RunFolder
+from longloom.common.runs.run_folder import RunFolder
 from longloom.gpt2_qa import lora
 from longloom.gpt2_qa.config import FAMILY, Gpt2Config
 from longloom.gpt2_qa.model import abstract_model
-from longloom.tokenize.load import READ_TAGS_FLAG, load_tokenizer
-
-LOADING_FLAGS = [
-    WORKDIR_FLAG,
-    CHECKPOINT_FLAG,
-    *HARDWARE_FLAGS,
-    READ_TAGS_FLAG,
-    Flag("train_type", str, "QtoA or AtoQ. Default: as the model was trained."),
-]
+from longloom.tokenize.load import load_tokenizer
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -58,15 +49,15 @@ def load(
         direction in (None, trained.data.direction) or not run.describe()["data"],
         f"{workdir} was trained {trained.data.direction}, not {direction}.",
     )
-    changes = {"model.lora_rank": 0} | (
-        {"data.direction": direction, "data.plain": False} if direction else {}
-    )
-    config = settings.override(trained, changes)
+    config = settings.override(trained, {"model.lora_rank": 0})
+    if direction:
+        config = settings.override(config, {"data.direction": direction, "data.plain": False})
     hardware.start()
     model = abstract_model(config.model, hardware.dtype)
     return PairModel(
         config=config,
         abstract_model=model,
+        network=model.bind,
         parameters=merged_parameters(run, trained, step),
         tokenizer=load_tokenizer(run.path, read_tags=read_tags),
         mesh=hardware.build_mesh(model.size),
@@ -83,13 +74,3 @@ def merged_parameters(run: RunFolder, config: Gpt2Config, step: int) -> Paramete
     parameters = run.checkpoints.parameters(step)
     abstract_model(config.model).check(parameters, f"Step {step} of {run.path}")
     return lora.merged(parameters, config.model.lora_scale)
-
-
-def load_from_flags(flags: Flags) -> PairModel:
-    return load(
-        flags.workdir,
-        checkpoint=flags.checkpoint,
-        hardware=Hardware.from_flags(flags),
-        direction=flags.train_type,
-        read_tags=flags.read_tags,
-    )

@@ -6,8 +6,9 @@ import jax.numpy as jnp
 import optax
 from flax import nnx
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
+from longloom.common.language.network import next_token_losses
 from longloom.common.nn import layers
 from longloom.common.nn.kv_cache import CacheUpdate, KVCache
 from longloom.common.nn.norms import LayerNorm
@@ -64,6 +65,13 @@ class Gpt2(nnx.Module):
         nats = optax.softmax_cross_entropy_with_integer_labels(self.scored_logits(row), row.labels)
         counted = row.scored < len(row.tokens)
         return nats.sum(where=counted), counted.sum()
+
+    def score(
+        self, tokens: Int[Array, "batch time"], real: Bool[Array, "batch time"]
+    ) -> Float[Array, "batch time"]:
+        x, _ = self._extend(tokens, self.empty_cache(*tokens.shape))
+        logits = self._logits(x.reshape(tokens.size, -1))
+        return next_token_losses(logits.reshape(*tokens.shape, -1), tokens)
 
     def empty_cache(self, batch: int, capacity: int) -> KVCache:
         shape = (batch, self.config.heads, capacity, self.config.width // self.config.heads)

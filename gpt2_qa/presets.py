@@ -1,10 +1,10 @@
 """Named starting points for a run. A base model's own sizes replace those given here."""
 
-from collections.abc import Mapping
 from typing import Any
 
-from longloom.common.training.task import from_preset
-from longloom.gpt2_qa.config import Gpt2Config
+from longloom.common.base.settings import Settings
+from longloom.common.training.presets import Presets
+from longloom.gpt2_qa.config import FAMILY, Gpt2Config
 
 _FINE_TUNE = {
     "training.steps": 1000,
@@ -63,18 +63,22 @@ def _size(width: int, layers: int) -> dict[str, Any]:
     return _FINE_TUNE | {f"model.{name}": size for name, size in sizes.items()}
 
 
-PRESETS: dict[str, Mapping[str, Any]] = {
-    "tiny": _TINY,
-    "default": _DEFAULT,
-    "fine_tune": _FINE_TUNE,
-    "lora": {**_FINE_TUNE, "model.lora_rank": 8, "schedule.learning_rate": 1e-3},
-    "original": _ORIGINAL,
-    "small": _size(768, 12),
-    "medium": _size(1024, 24),
-    "large": _size(1280, 36),
-}
+PRESETS = Presets(
+    FAMILY,
+    Gpt2Config,
+    {
+        "tiny": _TINY,
+        "default": _DEFAULT,
+        "fine_tune": _FINE_TUNE,
+        "lora": {**_FINE_TUNE, "model.lora_rank": 8, "schedule.learning_rate": 1e-3},
+        "original": _ORIGINAL,
+        "small": _size(768, 12),
+        "medium": _size(1024, 24),
+        "large": _size(1280, 36),
+    },
+)
 
 
-def preset(name: str = "default", changes: Mapping[str, Any] | None = None) -> Gpt2Config:
+def preset(name: str = "default", changes: Settings | None = None) -> Gpt2Config:
     """Returns a preset with some settings changed, such as `{"training.steps": 100}`."""
-    return from_preset(Gpt2Config(), PRESETS, name, changes)
+    return PRESETS.config(name, changes)

@@ -4,6 +4,8 @@ from pathlib import Path
 
 from jax.sharding import Mesh
 
+from longloom.common.base import settings
+from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike
 from longloom.common.base.logs import log
 from longloom.common.hardware import Hardware
@@ -11,15 +13,20 @@ from longloom.common.nn.parameters import Parameters
 from longloom.common.nn.rngs import RowRngs
 from longloom.common.parallel.meshes import own_rows, row_groups
 from longloom.common.training.loop import training_mesh
+from longloom.common.training.pretrained import Pretrained
 from longloom.common.training.task import Evaluator, LossSum, Phase, Task
-from longloom.datasets.qa.store import PairStore
+from longloom.datasets.pairs import open_pairs
+from longloom.datasets.qa.files import PairReading
+from longloom.datasets.store.prepare import is_dataset
 from longloom.gpt2_qa import lora
-from longloom.gpt2_qa.base_model import BaseModel
+from longloom.gpt2_qa.base_model import fitting_tokenizer, open_base_model
 from longloom.gpt2_qa.config import FAMILY, Gpt2Config
 from longloom.gpt2_qa.examples import Examples, hold_out
 from longloom.gpt2_qa.model import abstract_model
 from longloom.gpt2_qa.packing import Row, training_batches
-from longloom.gpt2_qa.scoring import Scorer, rows_loss
+from longloom.gpt2_qa.scoring import PairScorer, rows_loss
+from longloom.tokenize.load import load_tokenizer
+from longloom.tokenize.tokenizer import Tokenizer
 
 
 class PairTask(Task):
@@ -31,32 +38,54 @@ class PairTask(Task):
     def __init__(
         self,
         config: Gpt2Config,
-        stores: list[tuple[PathLike, PairStore]],
-        base: BaseModel | None,
+        *,
+        data: PathLike,
+        dev: PathLike | None,
+        tokenizer: Tokenizer | None,
+        base_model: PathLike | None,
+        reading: PairReading | None,
         hardware: Hardware,
     ):
-        """`stores` has the training pairs, and perhaps the held-out ones, with their names."""
-        self.config, self._base = config, base
+        self.pretrained = base = None if base_model is None else open_base_model(base_model)
+        require(
+            base or not config.model.lora_rank, "--lora_rank adapts a model: give --base_model."
+        )
+        if base:
+            if tokenizer is None and base.tokenizer_name is None and is_dataset(data):
+                tokenizer = load_tokenizer(data)
+            tokenizer = fitting_tokenizer(base, tokenizer)
+        store = open_pairs(data, tokenizer, reading)
+        self._tokenizer = store.shards.tokenizer
+        self.config = config = _fitted(config, self._tokenizer, base)
         self.abstract_model = abstract_model(config.model, hardware.dtype)
         if config.model.lora_rank:
             self.frozen = {name for name in self.abstract_model.shapes if not lora.is_adapter(name)}
-        examples = [Examples.whole(store, config, name) for name, store in stores]
-        train, self._dev = examples if len(stores) > 1 else hold_out(examples[0], stores[0][0])
+        train = Examples.whole(store, config, data)
+        if dev is None:
+            train, self._dev = hold_out(train, data)
+        else:
+            dev_store = open_pairs(dev, tokenizer or self._tokenizer, reading)
+            self._dev = Examples.whole(dev_store, config, dev)
+        self.holds_out = self._dev is not train
         log.info(f"{len(train):,} pairs to train on, and {len(self._dev):,} to evaluate on.")
-        self._tokenizer, training = train.store.shards.tokenizer, config.training
         self.fingerprints = {
             "tokenizer": self._tokenizer.fingerprint,
-            "train": train.store.shards.fingerprint,
-            "dev": self._dev.store.shards.fingerprint if len(stores) > 1 else "held out",
-            "base model": base.fingerprint if base else "none",
+            "train": store.shards.fingerprint,
+            "dev": "held out" if dev is None else self._dev.store.shards.fingerprint,
+            "base model": "none",
         }
+        if base and base.fingerprint:
+            self.fingerprints["base model"] = base.fingerprint.whole
+            self.former_fingerprints = {"base model": base.fingerprint.of_ends}
+        training = config.training
         mesh = training_mesh(self, hardware)
         rows = row_groups(mesh) * training.accumulate
         batches = training_batches(train, training.batch_size, rows, training.seed)
         self.phases = [Phase(0.0, batches(0, own_rows(mesh)).tokens.shape[1], batches)]
 
     def first_parameters(self) -> Parameters:
-        return self._base.parameters() if self._base else {}
+        """A base model has no adapters, so they are drawn."""
+        return dict(self.pretrained.tensors()) if self.pretrained else {}
 
     def loss(
         self, parameters: Parameters, carried: None, batch: Row, rngs: RowRngs
@@ -66,9 +95,18 @@ class PairTask(Task):
     def evaluator(self, mesh: Mesh) -> Evaluator:
         dev = self._dev.thin_out(self.config.training.eval_tokens)
         if len(dev) < len(self._dev):
-            log.info(f"Held-out figures cover {len(dev):,} of those (training.eval_tokens).")
-        scorer = Scorer(self.abstract_model, mesh, dev)
-        return lambda parameters, _: scorer(parameters)
+            log.info(f"The loss covers {len(dev):,} of those (training.eval_tokens).")
+        scorer = PairScorer(self.abstract_model, mesh, dev)
+        return lambda parameters, _: scorer.loss(parameters)
 
     def save_assets(self, folder: Path) -> None:
         self._tokenizer.save(folder / "tokenizer")
+
+
+def _fitted(config: Gpt2Config, tokenizer: Tokenizer, base: Pretrained | None) -> Gpt2Config:
+    """Fills in what the tokenizer and the base model decide."""
+    changes = {
+        "model.vocab_size": max(config.model.vocab_size, tokenizer.vocab_size),
+        "data.plain": False,
+    }
+    return settings.override(config, changes | dict(base.sizes if base else {}))

@@ -7,12 +7,14 @@
 from collections.abc import Sequence
 
 from longloom.common.base import settings
+from longloom.common.base.bindings import read_bindings
 from longloom.common.base.files import PathLike
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.base.logs import log
 from longloom.htrans.compat import flags as compat
 from longloom.htrans.compat import gin_names
 from longloom.htrans.compat.meliad_format import import_checkpoint
+from longloom.htrans.presets import preset
 from longloom.tokenize.load import load_tokenizer
 from longloom.tokenize.tokenizer import Tokenizer
 
@@ -36,10 +38,12 @@ def import_model(
     tokenizer: Tokenizer | None = None,
 ) -> None:
     """Writes a new run folder with Meliad's weights, optimizer and step."""
-    start = compat.meliad_defaults()
-    bound = gin_names.translate(compat.read(gin_files, gin_params, search_paths), start)
-    rows = {"training.batch_size": bound.rows_per_device or 1}
-    import_checkpoint(source, workdir, settings.override(start, rows | bound.changes), tokenizer)
+    files, folders = compat.short_names(gin_files), compat.folders(search_paths)
+    bindings = read_bindings(files, gin_params, folders)
+    rows = {"training.batch_size": gin_names.flag_values(bindings).rows_per_device or 1}
+    start = preset(compat.PRESET)
+    config = settings.override(start, rows | gin_names.translate(bindings, start))
+    import_checkpoint(source, workdir, config, tokenizer)
 
 
 def main(flags: Flags) -> None:

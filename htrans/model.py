@@ -8,6 +8,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
+from longloom.common.language.network import next_token_losses
 from longloom.common.nn.blocks import TimeBlock
 from longloom.common.nn.layers import table, upcast
 from longloom.common.nn.ngrams import Ngrams, Recent
@@ -89,6 +90,23 @@ class Decoder(nnx.Module):
             carried, out = jax.lax.scan(one_stretch, carried, stretches, unroll=unroll)
             x = out.swapaxes(0, 1).reshape(x.shape)
         return self._logits(x, rngs.fork(0)), Context(carried, jnp.ones_like(start), recent)
+
+    def score(
+        self, tokens: Int[Array, "batch time"], real: Bool[Array, "batch time"]
+    ) -> Float[Array, "batch time"]:
+        """Reads each row as a document, a segment at a time."""
+        (rows, length), segment = tokens.shape, self.config.segment
+        start_token = "no_start_token" not in self.config.quirks
+        tokens = jnp.pad(tokens, ((0, 0), (int(start_token), 0)))
+        inputs = jnp.pad(tokens, ((0, 0), (0, -tokens.shape[1] % segment)))
+
+        def read(context: Context, inputs: Array) -> tuple[Context, Logits]:
+            return self(inputs, jnp.zeros(rows, bool), context, RowRngs.fixed(rows))[::-1]
+
+        segments = inputs.reshape(rows, -1, segment).swapaxes(0, 1)
+        _, logits = jax.lax.scan(read, self.empty_context(rows), segments)
+        logits = logits.swapaxes(0, 1).reshape(*inputs.shape, -1)
+        return next_token_losses(logits[:, : tokens.shape[1]], tokens)[:, -length:]
 
     def empty_cache(self, batch: int, capacity: int) -> Cache:
         """Its size does not depend on `capacity`."""

@@ -1,10 +1,8 @@
 """Named starting points for a run. Each lists what it changes in the defaults of the config."""
 
-from collections.abc import Mapping
-from typing import Any
-
-from longloom.common.training.task import from_preset
-from longloom.htrans.config import HtransConfig
+from longloom.common.base.settings import Settings
+from longloom.common.training.presets import Presets
+from longloom.htrans.config import FAMILY, QUIRKS, HtransConfig
 
 _SMALL = {
     "model.width": 128,
@@ -76,15 +74,30 @@ _TINY = {
     "schedule.warmup_steps": 2,
 }
 
-PRESETS: dict[str, Mapping[str, Any]] = {
-    "tiny": _TINY,
-    "default": _DEFAULT,
-    "xl": _XL,
-    "memorizing": _MEMORIZING,
-    "recurrent": _RECURRENT,
+# What Meliad does without being told to. Its gin files give the rest.
+_MELIAD = {
+    "model.quirks": QUIRKS,
+    "model.layout": "dual",
+    "model.feedback": True,
+    "training.seed": 42,
+    "optimizer.epsilon": 1e-8,
+    "optimizer.decay_all": True,
 }
 
+PRESETS = Presets(
+    FAMILY,
+    HtransConfig,
+    {
+        "tiny": _TINY,
+        "default": _DEFAULT,
+        "xl": _XL,
+        "memorizing": _MEMORIZING,
+        "recurrent": _RECURRENT,
+        "meliad": _MELIAD,
+    },
+)
 
-def preset(name: str = "default", changes: Mapping[str, Any] | None = None) -> HtransConfig:
+
+def preset(name: str = "default", changes: Settings | None = None) -> HtransConfig:
     """Returns a preset with some settings changed, such as `{"training.steps": 100}`."""
-    return from_preset(HtransConfig(), PRESETS, name, changes)
+    return PRESETS.config(name, changes)

@@ -4,17 +4,15 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax.sharding import Mesh, NamedSharding
+from jax.sharding import Mesh
 from jaxtyping import Array
 
 from longloom.common.nn.parameters import AbstractModel, Parameters
 from longloom.common.nn.rngs import RowRngs
-from longloom.common.parallel import compiling, meshes
-from longloom.common.parallel.meshes import BY_ROWS, EVERYWHERE
+from longloom.common.training.scorer import Scorer
 from longloom.datasets.text.lanes import Labelling, Lanes, Segments
 from longloom.htrans.config import ModelConfig
 from longloom.htrans.model import Context, Decoder
@@ -41,33 +39,18 @@ def token_losses(
     return losses, chosen >= logits.max(axis=-1), context
 
 
-class Scorer:
+class LaneScorer(Scorer[Segments]):
     def __init__(self, abstract_model: AbstractModel[Decoder], mesh: Mesh):
-        def one_segment(parameters: Parameters, context: Context, batch: Segments) -> Any:
-            rngs = RowRngs.fixed(len(batch.inputs))
-            return token_losses(abstract_model.bind(parameters), context, batch, rngs)
+        def score(parameters: Parameters, context: Context, batch: Segments) -> tuple[Any, Context]:
+            model, rngs = abstract_model.bind(parameters), RowRngs.fixed(len(batch.inputs))
+            losses, hits, context = token_losses(model, context, batch, rngs)
+            return (losses, hits), context
 
-        mapped = meshes.on_each_group(one_segment, mesh, (EVERYWHERE, BY_ROWS, BY_ROWS), BY_ROWS)
-        outputs = *[meshes.readable(mesh)] * 2, NamedSharding(mesh, BY_ROWS)
-        self._score = compiling.jit(mapped, mesh, out_shardings=outputs, donate_argnums=1)
-        self._mesh = mesh
-        self._abstract_model = abstract_model
+        super().__init__(score, abstract_model, mesh)
 
-    def __call__(
-        self, parameters: Parameters, lanes: Lanes, most_steps: int | None = None
-    ) -> Iterator[tuple[Segments, np.ndarray, np.ndarray]]:
-        """Yields each batch with its losses and hits, one step late, to keep the device busy."""
-        parameters = meshes.place_parameters(parameters, self._abstract_model, self._mesh)
-        context, waiting = None, list[Any]()
-        for batch in itertools.islice(lanes, most_steps):
-            if context is None:
-                empty = self._abstract_model.bind(self._abstract_model.shapes).empty_context(
-                    len(batch.inputs)
-                )
-                context = meshes.place_rows(empty, self._mesh)
-            *results, context = self._score(
-                parameters, context, meshes.place_rows(batch, self._mesh)
-            )
-            yield from jax.device_get(waiting)
-            waiting = [(batch, *results)]
-        yield from jax.device_get(waiting)
+    def read(
+        self, parameters: Parameters, lanes: Lanes, rows: int, most_steps: int | None = None
+    ) -> Iterator[tuple[Segments, tuple[np.ndarray, np.ndarray]]]:
+        """Yields each batch with its losses and hits."""
+        context = self.abstract_model.bind(self.abstract_model.shapes).empty_context(rows)
+        return self(parameters, itertools.islice(lanes, most_steps), context)

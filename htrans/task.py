@@ -9,22 +9,28 @@ import numpy as np
 from jax.sharding import Mesh
 
 from longloom.common.base.errors import require
+from longloom.common.base.files import PathLike
 from longloom.common.base.logs import log
+from longloom.common.base.remote import local
+from longloom.common.hardware import Hardware
 from longloom.common.language.generation import generate
 from longloom.common.language.network import LanguageModel
 from longloom.common.language.sampling import Sampling
 from longloom.common.language.scoring import summarize
 from longloom.common.language.task import LanguageTask
-from longloom.common.nn.parameters import Parameters
+from longloom.common.nn.parameters import AbstractModel, Parameters
 from longloom.common.nn.rngs import RowRngs
 from longloom.common.parallel import processes
+from longloom.common.training.pretrained import open_run
 from longloom.common.training.task import Evaluator, LossSum, Phase
 from longloom.datasets.text.lanes import Lanes, Segments
-from longloom.datasets.text.opening import Splits
+from longloom.htrans.compat import meliad_format
 from longloom.htrans.config import FAMILY, HtransConfig
-from longloom.htrans.load import reading_habits
-from longloom.htrans.model import Context, abstract_model
-from longloom.htrans.scoring import Scorer, labelling, token_losses
+from longloom.htrans.load import decoding_options
+from longloom.htrans.model import Context, Decoder, abstract_model
+from longloom.htrans.presets import PRESETS
+from longloom.htrans.scoring import LaneScorer, labelling, token_losses
+from longloom.tokenize.tokenizer import Tokenizer
 
 _SHOWN_TOKENS = 256
 
@@ -32,20 +38,41 @@ _SHOWN_TOKENS = 256
 class HtransTask(LanguageTask):
     family = FAMILY
     config: HtransConfig
+    abstract_model: AbstractModel[Decoder]
     free_settings = ("model.unrolled_windows", "data.sample_every", "data.input_every")
     memory_advice = (
         "Lower --sequence_length, --batch_size or model.memory_size, or raise --accumulate."
     )
 
-    def __init__(self, config: HtransConfig, splits: Splits, dtype: str, grow_vocabulary: bool):
-        super().__init__(config, splits, grow_vocabulary)
+    def __init__(
+        self,
+        config: HtransConfig,
+        *,
+        init_from: PathLike | None,
+        load_dir: PathLike | None = None,
+        tokenizer: Tokenizer | None,
+        hardware: Hardware,
+        **text: Any,
+    ):
+        require(init_from is None or load_dir is None, "Give --init_from or --load_dir, not both.")
+        if load_dir is None:
+            pretrained = None if init_from is None else open_run(PRESETS, init_from)
+        elif (local(load_dir) / "run.json").exists():
+            pretrained = open_run(PRESETS, load_dir, "last", with_optimizer=True)
+        else:
+            pretrained = meliad_format.open_checkpoint(load_dir, config)
+            tokenizer = tokenizer or meliad_format.usual_tokenizer(config)
+        super().__init__(config, pretrained, tokenizer=tokenizer, **text)
         model, data, training = self.config.model, config.data, config.training
-        self.abstract_model = abstract_model(model, dtype)
-        corpus = splits.train.cut(data.piece_tokens) if data.piece_tokens else splits.train
+        self.abstract_model = abstract_model(model, hardware.dtype)
+        corpus = self.splits.train
+        if data.piece_tokens:
+            corpus = corpus.cut(data.piece_tokens)
         labels = labelling(model, data.markers(data.train_split), training=True)
         self._lanes = Lanes(corpus, labels, training.batch_size, training.seed)
         self.phases = [Phase(0.0, model.segment, self._lanes.read)]
-        if (used := self._lanes.lengths.sum() / self._lanes.segments.sum() / model.segment) < 0.5:
+        used = self._lanes.lengths.sum() / self._lanes.segments.sum() / model.segment
+        if used < 0.5:
             log.warning(f"Short documents leave {1 - used:.0%} padding. Lower --sequence_length.")
 
     def initial_carried(self) -> Context:
@@ -71,21 +98,22 @@ class HtransTask(LanguageTask):
 
     def evaluator(self, mesh: Mesh) -> Evaluator:
         model, data, training = self.config.model, self.config.data, self.config.training
-        scorer, dev = Scorer(self.abstract_model, mesh), self.splits.dev
+        scorer, dev = LaneScorer(self.abstract_model, mesh), self.splits.dev
         rows = min(training.batch_size, len(dev.starts))
         labels = labelling(model, data.markers(data.test_split))
-        lanes = Lanes(dev, labels, rows + -rows % mesh.size, seed=None)
+        padded = rows + -rows % mesh.size
+        lanes = Lanes(dev, labels, padded, seed=None)
         steps, last_step = math.ceil(training.eval_tokens / rows / model.segment), 0
         if any(lanes.plan.at(steps)):
             log.info(
-                f"Held-out figures cover the first {steps:,} segments of {rows} lane(s) "
+                f"Held-out metrics cover the first {steps:,} segments of {rows} lane(s) "
                 "(training.eval_tokens). `evaluate` scores all."
             )
 
         def evaluate(parameters: Parameters, step: int) -> dict[str, Any]:
             nonlocal last_step
             sums = np.zeros(4)
-            for batch, losses, hits in scorer(parameters, lanes, steps):
+            for batch, (losses, hits) in scorer.read(parameters, lanes, padded, steps):
                 scored = batch.scored
                 sums += (
                     losses[scored].sum(),
@@ -117,11 +145,12 @@ class HtransTask(LanguageTask):
         if is_due(data.sample_every):
             model = LanguageModel(
                 abstract_model=self.abstract_model,
+                network=self.abstract_model.bind,
                 parameters=jax.device_get(processes.gathered(parameters, everywhere=True)),
                 tokenizer=tokenizer,
                 mesh=mesh,
                 step=step,
-                **reading_habits(self.config.model),
+                **decoding_options(self.config.model),
             )
             prompt, sampling = shown[:1] or "\n", Sampling(temperature=data.sample_temperature)
             texts["gen_text"] = prompt + generate(model, [prompt], sampling=sampling)[0]

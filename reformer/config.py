@@ -7,7 +7,7 @@ from longloom.common.base.errors import require, require_choice
 from longloom.common.base.settings import require_at_least, require_fraction
 from longloom.common.nn.layers import ACTIVATIONS
 from longloom.common.nn.ngrams import check_ngrams
-from longloom.common.training.task import RunConfig
+from longloom.common.training.config import RunConfig
 from longloom.datasets.text.rows import PACKINGS
 
 FAMILY = "reformer"

@@ -14,9 +14,10 @@ from longloom.common.base.files import PathLike, new_folder
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.base.logs import log
 from longloom.common.base.remote import local
-from longloom.common.cli.generate import is_export
+from longloom.common.cli.load import CHECKPOINT_FLAG, is_export
 from longloom.common.runs.checkpoints import Position
-from longloom.common.runs.run_folder import CHECKPOINT_FLAG, RunFolder, write_imported
+from longloom.common.runs.imported import write_imported
+from longloom.common.runs.run_folder import RunFolder
 from longloom.reformer.compat import gin_names, hugging_face, trax_format
 from longloom.reformer.config import FAMILY, ReformerConfig
 from longloom.reformer.model import abstract_model

@@ -3,9 +3,8 @@
 longloom reformer generate --workdir runs/books --prompt 'It was ' --temperature 0.8
 """
 
-from longloom.common.base.flags import run_tool
-from longloom.common.cli.generate import GENERATE_FLAGS, print_samples
-from longloom.reformer.load import load_from_flags
+from longloom.common.cli.generate import run_generate
+from longloom.reformer.family import REFORMER
 
 if __name__ == "__main__":
-    run_tool(__doc__, GENERATE_FLAGS, lambda flags: print_samples(load_from_flags(flags), flags))
+    run_generate(REFORMER, __doc__)

@@ -4,17 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from longloom.common.base import settings
-from longloom.common.base.bindings import read_bindings
 from longloom.common.base.files import PathLike
-from longloom.common.base.flags import Flags
 from longloom.common.hardware import Hardware
 from longloom.common.language.loading import load_checkpoint
 from longloom.common.language.network import LanguageModel
 from longloom.common.runs.run_folder import RunFolder
-from longloom.reformer.compat import gin_names
 from longloom.reformer.config import FAMILY, ReformerConfig
 from longloom.reformer.model import abstract_model
 
+_PREFILL_TOKENS = 1024  # A shorter prompt is not worth another compilation.
 _TRAX_CAVEAT = (
     "LSH runs in `trax` mode, where later tokens decide which earlier ones are seen. "
     "The loss is not a true code length."
@@ -32,13 +30,13 @@ def load(
     hardware, folder = hardware or Hardware(), RunFolder(workdir)
     config = settings.override(folder.config(FAMILY, ReformerConfig), changes or {}).model
     hardware.start()
-    model, limit = abstract_model(config, hardware.dtype), config.position_limit
-    caveat = _TRAX_CAVEAT if "lsh" in config.kinds and config.lsh_mode == "trax" else None
-    return load_checkpoint(folder, checkpoint, model, hardware, position_limit=limit, caveat=caveat)
-
-
-def load_from_flags(flags: Flags) -> LanguageModel:
-    hardware = Hardware.from_flags(flags)
-    trained = RunFolder(flags.workdir).config(FAMILY, ReformerConfig)
-    changes = gin_names.translate(read_bindings([], flags.gin_param), trained)
-    return load(flags.workdir, checkpoint=flags.checkpoint, changes=changes, hardware=hardware)
+    is_trax = "lsh" in config.kinds and config.lsh_mode == "trax"
+    return load_checkpoint(
+        folder,
+        checkpoint,
+        abstract_model(config, hardware.dtype),
+        hardware,
+        position_limit=config.position_limit,
+        prefill_length=_PREFILL_TOKENS,
+        caveat=_TRAX_CAVEAT if is_trax else None,
+    )

@@ -109,6 +109,11 @@ class Reformer(nnx.Module):
         recent = self.ngrams.nothing_yet(batch) if self.ngrams else None
         return Cache(jnp.int32(0), self.draw(RowRngs.fixed(batch)), caches, recent)
 
+    def prefill(self, previous: Tokens, cache: Cache) -> Cache:
+        return jax.lax.scan(lambda kept, ids: (self.decode(ids, kept)[1], None), cache, previous.T)[
+            0
+        ]
+
     def decode(
         self, previous: Int[Array, " batch"], cache: Cache
     ) -> tuple[Float[Array, "batch vocab"], Cache]:

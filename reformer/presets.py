@@ -1,10 +1,8 @@
 """Named starting points for a run. Each lists what it changes in the defaults of the config."""
 
-from collections.abc import Mapping
-from typing import Any
-
-from longloom.common.training.task import from_preset
-from longloom.reformer.config import ReformerConfig
+from longloom.common.base.settings import Settings
+from longloom.common.training.presets import Presets
+from longloom.reformer.config import FAMILY, ReformerConfig
 
 _DEFAULT = {
     "model.width": 128,
@@ -90,15 +88,19 @@ _BASE = {
 
 _ENWIK8 = {**_BASE, "model.ff_width": 4096, "training.batch_size": 8, "training.steps": 20_000}
 
-PRESETS: dict[str, Mapping[str, Any]] = {
-    "tiny": _TINY,
-    "default": _DEFAULT,
-    "book": _BOOK,
-    "base": _BASE,
-    "enwik8": _ENWIK8,
-}
+PRESETS = Presets(
+    FAMILY,
+    ReformerConfig,
+    {
+        "tiny": _TINY,
+        "default": _DEFAULT,
+        "book": _BOOK,
+        "base": _BASE,
+        "enwik8": _ENWIK8,
+    },
+)
 
 
-def preset(name: str = "default", changes: Mapping[str, Any] | None = None) -> ReformerConfig:
+def preset(name: str = "default", changes: Settings | None = None) -> ReformerConfig:
     """Returns a preset with some settings changed, such as `{"training.steps": 100}`."""
-    return from_preset(ReformerConfig(), PRESETS, name, changes)
+    return PRESETS.config(name, changes)

@@ -1,30 +1,41 @@
 """Reformer's part in the training loop: its batches and its loss."""
 
+from typing import Any
+
 from jax.sharding import Mesh
 
+from longloom.common.base.files import PathLike
+from longloom.common.hardware import Hardware
 from longloom.common.language.evaluation import dev_evaluator
 from longloom.common.language.task import LanguageTask
-from longloom.common.nn.parameters import Parameters
+from longloom.common.nn.parameters import AbstractModel, Parameters
 from longloom.common.nn.rngs import RowRngs
+from longloom.common.training.pretrained import open_run
 from longloom.common.training.task import Evaluator, LossSum, Phase
-from longloom.datasets.text.opening import Splits
 from longloom.datasets.text.rows import PACKINGS, Rows, batch_reader
 from longloom.reformer.config import FAMILY, ReformerConfig
-from longloom.reformer.model import abstract_model
+from longloom.reformer.model import Reformer, abstract_model
+from longloom.reformer.presets import PRESETS
 
 
 class ReformerTask(LanguageTask):
     family = FAMILY
     config: ReformerConfig
+    abstract_model: AbstractModel[Reformer]
     free_settings = ("model.block_tokens", "model.stored_tokens")
     memory_advice = (
         "Lower --sequence_length or --batch_size, raise --accumulate, or lower "
         "model.stored_tokens or model.block_tokens."
     )
 
-    def __init__(self, config: ReformerConfig, splits: Splits, dtype: str, grow_vocabulary: bool):
-        super().__init__(config, splits, grow_vocabulary)
-        self.abstract_model, data = abstract_model(self.config.model, dtype), config.data
+    def __init__(
+        self, config: ReformerConfig, *, init_from: PathLike | None, hardware: Hardware, **text: Any
+    ):
+        super().__init__(
+            config, None if init_from is None else open_run(PRESETS, init_from), **text
+        )
+        self.abstract_model = abstract_model(self.config.model, hardware.dtype)
+        data = config.data
         if data.short_share and data.short_length < data.sequence_length:
             short = self._phase(0.0, data.short_length, data.short_rows)
             self.phases = [short, self._phase(data.short_share, data.sequence_length)]

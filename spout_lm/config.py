@@ -4,7 +4,7 @@ import dataclasses
 
 from longloom.common.base.errors import require, require_choice
 from longloom.common.base.settings import require_at_least, require_fraction
-from longloom.common.training.task import RunConfig
+from longloom.common.training.config import RunConfig
 from longloom.datasets.gptsan.layout import Layout
 
 FAMILY = "spout_lm"

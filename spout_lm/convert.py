@@ -9,12 +9,15 @@ from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike, new_folder
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.base.logs import log
-from longloom.common.cli.generate import is_export
+from longloom.common.base.remote import local
+from longloom.common.cli.load import CHECKPOINT_FLAG, is_export
 from longloom.common.runs.checkpoints import Position
-from longloom.common.runs.run_folder import CHECKPOINT_FLAG, RunFolder, write_imported
+from longloom.common.runs.imported import write_imported
+from longloom.common.runs.run_folder import RunFolder
+from longloom.common.training.pretrained import Tensors
 from longloom.spout_lm.compat import hugging_face
 from longloom.spout_lm.config import FAMILY, SPOUTS, SpoutConfig
-from longloom.spout_lm.pretrained import Tensors, in_parts, open_pretrained
+from longloom.spout_lm.pretrained import config_of, fitting_tokenizer, in_parts, open_pretrained
 from longloom.tokenize.load import TOKENIZER_FLAGS, load_tokenizer, tokenizer_from_flags
 from longloom.tokenize.tokenizer import Tokenizer
 
@@ -37,24 +40,22 @@ def import_model(
 ) -> None:
     """Writes a new run folder. Only a few tensors are in memory at a time."""
     base = open_pretrained(source)
-    config = base.config
+    config = config_of(base)
     if spout is not None:
         require(
             spout in SPOUTS and (spout == "none") == (config.model.spout == "none"),
             f"--spout_vector {spout} does not fit {source}, whose spout is {config.model.spout}.",
         )
         config = settings.override(config, {"model.spout": spout})
-    write_run(workdir, config, base.tensors(), base.tokenizer(tokenizer))
+    write_run(workdir, config, base.tensors(), fitting_tokenizer(base, tokenizer))
 
 
 def export_model(workdir: PathLike, output: PathLike, *, checkpoint: str | int = "best") -> None:
     """Writes a new folder for Transformers 4.57.6, the last release with this model."""
-    config, base = (
-        RunFolder(workdir).config(FAMILY, SpoutConfig),
-        open_pretrained(workdir, checkpoint),
-    )
+    config = RunFolder(workdir).config(FAMILY, SpoutConfig)
+    base = open_pretrained(workdir, checkpoint)
     with new_folder(output) as folder:
-        hugging_face.write(folder, config, base.tensors(), load_tokenizer(base.folder))
+        hugging_face.write(folder, config, base.tensors(), load_tokenizer(local(workdir)))
 
 
 def write_run(

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from longloom.common.language.network import next_token_losses
 from longloom.common.nn.kv_cache import CacheUpdate, KVCache
 from longloom.common.nn.rngs import RowRngs
 from longloom.spout_lm.model import Gptsan
@@ -17,6 +18,12 @@ class Decoder:
     model: Gptsan
     ids: ControlTokenizer
     spout: np.ndarray | None
+
+    def score(
+        self, tokens: Int[Array, "batch time"], real: Bool[Array, "batch time"]
+    ) -> Float[Array, "batch time"]:
+        x, _ = self._extend(tokens, self.empty_cache(*tokens.shape))
+        return next_token_losses(self.model.logits(x), tokens)
 
     def empty_cache(self, batch: int, capacity: int) -> KVCache:
         config = self.model.config

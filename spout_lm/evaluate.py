@@ -4,17 +4,16 @@ longloom spout_lm evaluate --workdir runs/authors --data held_out/ --classify
 """
 
 import dataclasses
-import json
 from typing import Any
 
 import numpy as np
 
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike
-from longloom.common.base.flags import Flag, Flags, run_tool
+from longloom.common.base.flags import Flag, Flags
 from longloom.common.base.logs import log
-from longloom.common.base.sources import ENCODING_FLAG
-from longloom.common.cli.generate import DATA_FLAG, LOADING_FLAGS
+from longloom.common.cli.evaluate import run_evaluate
+from longloom.common.cli.family import Arguments
 from longloom.common.hardware import explain_out_of_memory
 from longloom.common.language.scoring import summarize
 from longloom.common.parallel.meshes import place_parameters
@@ -22,18 +21,16 @@ from longloom.datasets.gptsan.layout import Layout
 from longloom.datasets.gptsan.sources import class_numbers
 from longloom.datasets.gptsan.store import Records
 from longloom.datasets.records import SKIP_FLAG, open_records
-from longloom.spout_lm.load import SPOUT_FLAG, SpoutModel, load_from_flags
-from longloom.spout_lm.scoring import Scorer, own_steering
+from longloom.spout_lm.family import SPOUT_FLAG, SPOUT_LM
+from longloom.spout_lm.load import SpoutModel
+from longloom.spout_lm.scoring import RecordScorer, own_steering
 from longloom.spout_lm.spout import choose, onehot_size
 
 FLAGS = [
-    DATA_FLAG,
-    *LOADING_FLAGS,
     dataclasses.replace(SPOUT_FLAG, help=f"{SPOUT_FLAG.help} Default: each record's own."),
     Flag("classify", bool, "Also count how often a record's own class scores it best.", False),
     Flag("batch_size", int, "Records scored at a time."),
     SKIP_FLAG,
-    ENCODING_FLAG,
 ]
 
 
@@ -49,7 +46,7 @@ def evaluate(
 ) -> dict[str, Any]:
     """Stored records are scored on their labels, and raw text on every token."""
     require(batch_size is None or batch_size >= 1, f"--batch_size {batch_size} must be at least 1.")
-    config, scorer = model.config, Scorer(model.abstract_model, model.mesh, batch_size)
+    config, scorer = model.config, RecordScorer(model.abstract_model, model.mesh, batch_size)
     layout = Layout(length=config.data.length, verbatim=config.data.verbatim)
     records = open_records(
         data,
@@ -80,9 +77,9 @@ def evaluate(
         log.info(f"Scoring {len(records):,} records{'' if choice is None else f' as {choice}'}.")
         with explain_out_of_memory("Lower --batch_size."):
             if choice is None:
-                return scorer(parameters, records, own_steering(config, records, data))
+                return scorer.read(parameters, records, own_steering(config, records, data))
             vector = choose(config, choice, seed=0)
-            return scorer(parameters, records, lambda _: vector, noisy=False)
+            return scorer.read(parameters, records, lambda _: vector, noisy=False)
 
     sums, members = score(spout), _members(model, records)
     require(sums[:, 1].any(), f"{data} has no label to score.")
@@ -97,9 +94,10 @@ def evaluate(
 
 
 def _members(model: SpoutModel, records: Records) -> dict[str, np.ndarray]:
-    """The original's files name no classes. There, a one-hot spout's places stand for them."""
+    """GPTSAN's own files name no classes. There, a one-hot spout's places stand for them."""
     numbers, names = records.entries["i"], class_numbers(records.classes)
-    if not names and (size := onehot_size(model.config.model)):
+    size = onehot_size(model.config.model)
+    if size and not names:
         numbers = numbers % size
         names = {str(number): number for number in np.unique(numbers)}
     return {name: numbers == number for name, number in names.items()}
@@ -110,18 +108,9 @@ def _summary(sums: np.ndarray) -> dict[str, float]:
     return summarize(nats, int(tokens), int(text_bytes)) | {"records": len(sums)}
 
 
-def main(flags: Flags) -> None:
-    metrics = evaluate(
-        load_from_flags(flags),
-        flags.data,
-        spout=flags.spout,
-        classify=flags.classify,
-        batch_size=flags.batch_size,
-        encoding=flags.encoding,
-        skip_damaged=flags.skip_damaged,
-    )
-    print(json.dumps(metrics, ensure_ascii=False))
+def _arguments(flags: Flags) -> Arguments:
+    return flags.pick("spout", "classify", "batch_size", "encoding", "skip_damaged")
 
 
 if __name__ == "__main__":
-    run_tool(__doc__, FLAGS, main)
+    run_evaluate(SPOUT_LM, __doc__, evaluate, FLAGS, _arguments)

@@ -14,11 +14,12 @@ from longloom.common.base.files import PathLike, write_atomically
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.base.logs import log
 from longloom.common.base.remote import local
-from longloom.common.runs.run_folder import CHECKPOINT_FLAG
+from longloom.common.cli.load import CHECKPOINT_FLAG
+from longloom.common.training.pretrained import Tensors
 from longloom.spout_lm.compat.weight_names import tensorflow_name
 from longloom.spout_lm.convert import write_run
 from longloom.spout_lm.model import abstract_model
-from longloom.spout_lm.pretrained import Tensors, open_pretrained
+from longloom.spout_lm.pretrained import config_of, fitting_tokenizer, open_pretrained
 from longloom.tokenize.load import TOKENIZER_FLAGS, tokenizer_from_flags
 from longloom.tokenize.tokenizer import Tokenizer
 
@@ -35,7 +36,7 @@ FLAGS = [
     Flag(
         "redraw",
         bool,
-        "As the original: change the outputs, and draw the spout's last layer anew.",
+        "As GPTSAN's script: change the outputs, and draw the spout's last layer anew.",
         False,
     ),
     Flag("seed", int, "Decides the new weights.", 0),
@@ -59,7 +60,7 @@ def extend(
     require(layers >= 1, f"--layers {layers} must be at least 1.")
     require(seed >= 0, f"--seed {seed} must be 0 or more.")
     base, draws = open_pretrained(source, checkpoint), np.random.default_rng(seed)
-    config = base.config
+    config = config_of(base)
     old = abstract_model(config.model).shapes
     config = settings.override(config, {"model.ext_layers": config.model.ext_layers + layers})
     shapes = abstract_model(config.model).shapes
@@ -78,7 +79,7 @@ def extend(
             yield name, value
         yield from ((name, draw(name)) for name in shapes if name not in old)
 
-    write_run(workdir, config, tensors(), base.tokenizer(tokenizer))
+    write_run(workdir, config, tensors(), fitting_tokenizer(base, tokenizer))
     frozen = [tensorflow_name(name) for name in old if name != _SPOUT_OUTPUT]
     write_atomically((local(workdir) / FROZEN_FILE), json.dumps(frozen, indent=2).encode())
 

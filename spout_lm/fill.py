@@ -4,7 +4,6 @@ longloom spout_lm fill --workdir runs/masked --prompt 'The [MASK]at sat.'
 """
 
 import functools
-import json
 from typing import Any
 
 import jax
@@ -12,18 +11,22 @@ import numpy as np
 from jaxtyping import Array
 
 from longloom.common.base.errors import require
-from longloom.common.base.flags import Flag, Flags, run_tool, write_result
-from longloom.common.cli.generate import LOADING_FLAGS, PROMPT_FLAGS, read_prompts
+from longloom.common.base.flags import Flag, Flags, run_tool, write_json
+from longloom.common.base.sources import ENCODING_FLAG
+from longloom.common.cli.generate import PROMPT_FILE_FLAG, read_prompts
+from longloom.common.cli.load import load_flags, load_from_flags
 from longloom.common.nn.parameters import AbstractModel, Parameters
 from longloom.common.nn.rngs import RowRngs
-from longloom.spout_lm.load import SPOUT_FLAG, SpoutModel, load_from_flags
+from longloom.spout_lm.family import SPOUT_FLAG, SPOUT_LM
+from longloom.spout_lm.load import SpoutModel
 from longloom.spout_lm.model import Gptsan, Inputs
 
 MASK = "[MASK]"
 FLAGS = [
-    *LOADING_FLAGS,
+    *load_flags(SPOUT_LM),
     Flag("prompt", str, "The text with masks. Default: one text a line on standard input."),
-    *PROMPT_FLAGS[1:3],
+    PROMPT_FILE_FLAG,
+    ENCODING_FLAG,
     Flag("mask", str, "What stands for one hidden token.", MASK),
     Flag("pos_vector", int, "The token whose vector is printed. The start token is 0.", -1),
     SPOUT_FLAG,
@@ -74,12 +77,9 @@ def _read(
 
 
 def main(flags: Flags) -> None:
-    model = load_from_flags(flags).steered(flags.spout, seed=flags.seed)
-    for text in read_prompts(Flags(**vars(flags), batch_size=1, samples=1))[0]:
-        line = json.dumps(
-            fill(model, text, mask=flags.mask, position=flags.pos_vector), ensure_ascii=False
-        )
-        write_result(line + "\n")
+    model = load_from_flags(SPOUT_LM, flags).steered(flags.spout, seed=flags.seed)
+    for text in read_prompts(flags):
+        write_json(fill(model, text, mask=flags.mask, position=flags.pos_vector))
 
 
 if __name__ == "__main__":

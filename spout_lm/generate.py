@@ -3,30 +3,31 @@
 longloom spout_lm generate --workdir runs/authors --spout mori_ogai --prompt 'その日の'
 """
 
-import dataclasses
 import sys
 
-from longloom.common.base.flags import Flag, Flags, run_tool
+from longloom.common.base.flags import Flag, Flags
 from longloom.common.base.logs import log
-from longloom.common.cli.generate import GENERATE_FLAGS, print_samples
-from longloom.spout_lm.load import SPOUT_FLAG, load_from_flags
+from longloom.common.cli.generate import run_generate
+from longloom.spout_lm.family import SPOUT_FLAG, SPOUT_LM
+from longloom.spout_lm.load import SpoutModel
 from longloom.spout_lm.spout import default_choice
 
 FLAGS = [
-    *(dataclasses.replace(f, default=120) if f.name == "top_k" else f for f in GENERATE_FLAGS),
+    Flag("top_k", int, "Draw from the k likeliest tokens only.", 120),
     SPOUT_FLAG,
     Flag("prefix", str, "Text that the model reads both ways, before the prompt.", ""),
     Flag("beams", int, "Search with this many beams. It needs --temperature 0.", 1),
 ]
 
 
-def main(flags: Flags) -> None:
-    model = load_from_flags(flags).steered(flags.spout, prefix=flags.prefix, seed=flags.seed)
+def _steer(model: SpoutModel, flags: Flags) -> tuple[SpoutModel, Flags]:
+    model = model.steered(flags.spout, prefix=flags.prefix, seed=flags.seed)
     if flags.spout is None and model.spout is not None:
         log.info(f"No --spout, so it is {default_choice(model.config)}.")
-    if flags.prefix and flags.prompt is flags.prompt_file is None and not _has_piped_input():
-        flags.prompt = ""
-    print_samples(model, flags)
+    has_prompt = flags.prompt is not None or flags.prompt_file is not None
+    if flags.prefix and not has_prompt and not _has_piped_input():
+        flags = flags.replace(prompt="")
+    return model, flags
 
 
 def _has_piped_input() -> bool:
@@ -34,4 +35,4 @@ def _has_piped_input() -> bool:
 
 
 if __name__ == "__main__":
-    run_tool(__doc__, FLAGS, main)
+    run_generate(SPOUT_LM, __doc__, FLAGS, _steer)

@@ -1,28 +1,25 @@
 """Loads a GPTSAN from its run folder, with the spout and prefix that steer it."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from longloom.common.base import settings
-from longloom.common.base.bindings import read_bindings
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike
-from longloom.common.base.flags import Flag, Flags
 from longloom.common.hardware import Hardware
-from longloom.common.language.loading import load_checkpoint
-from longloom.common.language.network import LanguageModel
-from longloom.common.nn.parameters import Parameters
+from longloom.common.language.loading import read_checkpoint
+from longloom.common.language.network import LanguageModel, Network
+from longloom.common.nn.parameters import AbstractModel, Parameters
 from longloom.common.runs.run_folder import RunFolder
 from longloom.spout_lm.config import FAMILY, SpoutConfig
 from longloom.spout_lm.decoding import Decoder
-from longloom.spout_lm.model import abstract_model
+from longloom.spout_lm.model import Gptsan, abstract_model
 from longloom.spout_lm.spout import choose
 from longloom.tokenize.controls import ControlTokenizer
-
-SPOUT_FLAG = Flag("spout", str, "A class's name or number, uniform (a draw), zeros or none.")
+from longloom.tokenize.tokenizer import Tokenizer
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -38,14 +35,20 @@ class SpoutModel(LanguageModel):
         """Returns the model with another spout, and a prefix that it reads before every prompt."""
         require(seed >= 0, f"--seed {seed} must be 0 or more.")
         ids = tuple(self.tokenizer.base.encode(prefix).tolist()) if prefix else ()
-        return dataclasses.replace(self, spout=choose(self.config, spout, seed), prefix=ids)
+        vector = choose(self.config, spout, seed)
+        network = _network(self.abstract_model, self.tokenizer, vector)
+        return dataclasses.replace(self, network=network, spout=vector, prefix=ids)
 
-    def network(self, parameters: Parameters) -> Decoder:
-        return Decoder(self.abstract_model.bind(parameters), self.tokenizer, self.spout)
+    @property
+    def opening(self) -> list[int]:
+        return [self.tokenizer.start, *self.prefix, self.tokenizer.segment]
+
+    @property
+    def text_tokenizer(self) -> Tokenizer:
+        return self.tokenizer.base
 
     def frame(self, ids: np.ndarray, max_tokens: int | None) -> tuple[np.ndarray, int]:
-        opening = [self.tokenizer.start, *self.prefix, self.tokenizer.segment]
-        return super().frame(np.append(opening, self.tokenizer.shorten(ids)[0]), max_tokens)
+        return super().frame(np.append(self.opening, self.tokenizer.shorten(ids)[0]), max_tokens)
 
     def spelled(self, before: int, ids: list[int]) -> list[int]:
         return self.tokenizer.lengthen(before, ids)
@@ -62,23 +65,24 @@ def load(
     hardware, folder = hardware or Hardware(), RunFolder(workdir)
     config = settings.override(folder.config(FAMILY, SpoutConfig), changes or {})
     hardware.start()
-    plain = load_checkpoint(
-        folder,
-        checkpoint,
-        abstract_model(config.model, hardware.dtype),
-        hardware,
+    model = abstract_model(config.model, hardware.dtype)
+    stored = read_checkpoint(folder, checkpoint, model, hardware)
+    tokenizer = ControlTokenizer(stored.pop("tokenizer"), config.data.verbatim)
+    spout = choose(config, None, seed=0)
+    return SpoutModel(
+        **stored,
+        network=_network(model, tokenizer, spout),
+        tokenizer=tokenizer,
+        config=config,
+        spout=spout,
         position_limit=config.model.positions,
         start_token=False,
         left_padding=True,
         eager_end=True,
     )
-    fields: Any = dict(
-        vars(plain), tokenizer=ControlTokenizer(plain.tokenizer, config.data.verbatim)
-    )
-    return SpoutModel(**fields, config=config, spout=choose(config, None, seed=0))
 
 
-def load_from_flags(flags: Flags) -> SpoutModel:
-    changes = {name: bound.value for name, bound in read_bindings([], flags.gin_param).items()}
-    hardware = Hardware.from_flags(flags, float16=True)
-    return load(flags.workdir, checkpoint=flags.checkpoint, changes=changes, hardware=hardware)
+def _network(
+    model: AbstractModel[Gptsan], tokenizer: ControlTokenizer, spout: np.ndarray | None
+) -> Callable[[Parameters], Network]:
+    return lambda parameters: Decoder(model.bind(parameters), tokenizer, spout)

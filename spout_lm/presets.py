@@ -1,10 +1,8 @@
 """Named starting points for a run. Each lists what it changes in the defaults of the config."""
 
-from collections.abc import Mapping
-from typing import Any
-
-from longloom.common.training.task import from_preset
-from longloom.spout_lm.config import AUTO, SpoutConfig
+from longloom.common.base.settings import Settings
+from longloom.common.training.presets import Presets
+from longloom.spout_lm.config import AUTO, FAMILY, SpoutConfig
 
 _DEFAULT = {
     "model.width": 128,
@@ -65,10 +63,16 @@ _GPTSAN = {
     "schedule.warmup_steps": 2000,
 }
 
-PRESETS: dict[str, Mapping[str, Any]] = {"tiny": _TINY, "default": _DEFAULT, "gptsan": _GPTSAN}
+
+def _implied(changes: Settings) -> Settings:
+    return {"any_length": False, **changes} if "data.length" in changes else changes
 
 
-def preset(name: str = "default", changes: Mapping[str, Any] | None = None) -> SpoutConfig:
+PRESETS = Presets(
+    FAMILY, SpoutConfig, {"tiny": _TINY, "default": _DEFAULT, "gptsan": _GPTSAN}, _implied
+)
+
+
+def preset(name: str = "default", changes: Settings | None = None) -> SpoutConfig:
     """Returns a preset with some settings changed, such as `{"training.steps": 100}`."""
-    implied = {"any_length": False} if "data.length" in (changes or {}) else {}
-    return from_preset(SpoutConfig(), PRESETS, name, implied | dict(changes or {}))
+    return PRESETS.config(name, changes)

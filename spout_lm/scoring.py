@@ -1,4 +1,4 @@
-"""Records as the model's rows, and their loss without any training noise."""
+"""Records as the model's rows, and their loss without dropout or jitter."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 from longloom.common.base.errors import require, suggestion
 from longloom.common.nn.parameters import AbstractModel, Parameters
 from longloom.common.nn.rngs import RowRngs
-from longloom.common.parallel import meshes
+from longloom.common.training.scorer import Scorer
 from longloom.datasets.gptsan.layout import NO_LABEL, Record
 from longloom.datasets.gptsan.sources import class_numbers
 from longloom.datasets.gptsan.store import Records
@@ -56,11 +56,11 @@ def own_steering(config: SpoutConfig, records: Records, source: object) -> Steer
     return lambda i: spout.fixed_part(config.model, numbers.get(i, i))
 
 
-class Scorer:
+class RecordScorer(Scorer[tuple[Row, Any]]):
     def __init__(
         self, abstract_model: AbstractModel[Gptsan], mesh: Mesh, batch_size: int | None = None
     ):
-        def summed(parameters: Parameters, rows: tuple[Row, Any]) -> Any:
+        def score(parameters: Parameters, carried: None, rows: tuple[Row, Any]) -> Any:
             (inputs, labels), fresh = rows
             model, rngs = abstract_model.bind(parameters), RowRngs.fixed(len(labels))
             if fresh is not None:
@@ -69,31 +69,37 @@ class Scorer:
             nats = loss.token_losses(
                 features, model.words[...], model.output_bias[...], labels.ravel()
             )
-            return nats.reshape(labels.shape).sum(axis=1)
+            return nats.reshape(labels.shape).sum(axis=1), None
 
-        self._summed = meshes.by_rows(summed, mesh)
-        self._devices, self._batch_size = mesh.size, batch_size
+        super().__init__(score, abstract_model, mesh)
+        self._batch_size = batch_size
 
-    def __call__(
+    def read(
         self, parameters: Parameters, records: Records, steering: Steering, noisy: bool = True
     ) -> np.ndarray:
         """Returns each record's loss in nats, tokens and bytes. End tokens are not scored.
 
         If `noisy`, the random part of a spout is one fixed draw.
         """
-        ids, per_device = records.tokenizer, max(1, _TOKENS_PER_DEVICE // records.layout.length)
-        size = min(self._batch_size or self._devices * per_device, len(records))
-        size += -size % self._devices
-        counts, nats = [], []
-        for start in range(0, len(records), size):
-            rows = []
-            for record in map(records.__getitem__, range(start, min(start + size, len(records)))):
-                labels = np.where(record.y == ids.end_id, NO_LABEL, record.y)
-                rows.append(as_row(record._replace(y=labels), ids, steering(record.i)))
-                scored = labels[labels != NO_LABEL]
-                counts.append((len(scored), len(ids.decode(scored))))
+        ids, devices = records.tokenizer, self.mesh.size
+        per_device = max(1, _TOKENS_PER_DEVICE // records.layout.length)
+        size = min(self._batch_size or devices * per_device, len(records))
+        size += -size % devices
+
+        def row(number: int) -> Row:
+            record = records[number]
+            labels = np.where(record.y == ids.end_id, NO_LABEL, record.y)
+            return as_row(record._replace(y=labels), ids, steering(record.i))
+
+        def batch(start: int) -> tuple[Row, Any]:
+            rows = [row(number) for number in range(start, min(start + size, len(records)))]
             filler = rows[0]._replace(labels=np.full_like(rows[0].labels, NO_LABEL))
-            batch = stack(rows + [filler] * (size - len(rows)))
-            nats.append(self._summed(parameters, (batch, batch.inputs.spout if noisy else None)))
-            jax.block_until_ready(nats[-2:-1])  # One batch waits while another is computed.
-        return np.column_stack([np.concatenate(nats, dtype=float)[: len(records)], counts])
+            stacked = stack(rows + [filler] * (size - len(rows)))
+            return stacked, stacked.inputs.spout if noisy else None
+
+        sums = []
+        for (rows, _), losses in self(parameters, map(batch, range(0, len(records), size))):
+            for labels, nats in zip(rows.labels, losses, strict=True):
+                scored = labels[labels != NO_LABEL]
+                sums.append((nats, len(scored), len(ids.decode(scored))))
+        return np.array(sums[: len(records)], float)

@@ -1,6 +1,7 @@
-"""GPTSAN's part in the training loop: its batches, its loss, and the figures of its experts."""
+"""GPTSAN's part in the training loop: its batches, its loss, and the metrics of its experts."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,21 +13,34 @@ from jax.sharding import Mesh
 
 from longloom.common.base import settings
 from longloom.common.base.errors import require, suggestion
+from longloom.common.base.files import PathLike
 from longloom.common.base.logs import log
+from longloom.common.hardware import Hardware
 from longloom.common.language.scoring import summarize
 from longloom.common.nn.parameters import Parameters
 from longloom.common.nn.rngs import RowRngs
+from longloom.common.training.presets import origin_of
+from longloom.common.training.pretrained import Pretrained
 from longloom.common.training.task import Evaluator, LossSum, Phase, Task
 from longloom.datasets.gptsan.layout import NO_LABEL
 from longloom.datasets.gptsan.sources import class_numbers
 from longloom.datasets.gptsan.store import Records
+from longloom.datasets.records import open_records
+from longloom.datasets.text.opening import default_text
 from longloom.datasets.text.rows import batch_reader, epochs
 from longloom.spout_lm import loss, spout
 from longloom.spout_lm.compat.weight_names import tensorflow_name
 from longloom.spout_lm.config import AUTO, FAMILY, SpoutConfig
 from longloom.spout_lm.model import abstract_model
-from longloom.spout_lm.pretrained import Pretrained
-from longloom.spout_lm.scoring import Row, Scorer, as_row, own_steering
+from longloom.spout_lm.pretrained import (
+    config_of,
+    fitting_tokenizer,
+    open_pretrained,
+    usual_settings,
+)
+from longloom.spout_lm.scoring import RecordScorer, Row, as_row, own_steering
+from longloom.tokenize.plain_ids import PlainIds
+from longloom.tokenize.tokenizer import Tokenizer
 
 
 class SpoutTask(Task):
@@ -38,13 +52,31 @@ class SpoutTask(Task):
     def __init__(
         self,
         config: SpoutConfig,
-        records: Records,
-        dev: Records | None,
-        base: Pretrained | None,
-        dtype: str,
+        *,
+        data: PathLike | None,
+        dev: PathLike | None,
+        tokenizer: Tokenizer | None,
+        init_from: PathLike | None,
+        hardware: Hardware,
+        **reading: Any,
     ):
-        self.config = config = _fitted(config, records, dtype)
-        self.abstract_model, self._base = abstract_model(config.model, dtype), base
+        self.pretrained = base = None if init_from is None else open_pretrained(init_from)
+        if base:
+            config = _inheriting(config, base)
+            tokenizer = fitting_tokenizer(base, tokenizer) or PlainIds(config.model.vocab_size)
+        data = default_text() if data is None else data
+        records = open_records(
+            data, tokenizer, config.data, any_length=config.any_length, **reading
+        )
+        if base and records.tokenizer.has_text:
+            fitting_tokenizer(base, records.tokenizer.base)
+        if dev is None:
+            train, self._dev = records.hold_out("--train")
+        else:
+            train = records
+            self._dev = open_records(dev, records.tokenizer.base, records.layout, **reading)
+        self.config = config = _fitted(config, records, hardware.dtype)
+        self.abstract_model = abstract_model(config.model, hardware.dtype)
         ours = {tensorflow_name(name): name for name in self.abstract_model.shapes}
         for name in config.frozen:
             require(name in ours, f"{name} is no parameter to freeze. {suggestion(name, ours)}")
@@ -56,9 +88,8 @@ class SpoutTask(Task):
         self.fingerprints = {
             "tokenizer": records.tokenizer.fingerprint,
             "train": records.fingerprint,
-            "dev": "held out" if dev is None else dev.fingerprint,
+            "dev": "held out" if dev is None else self._dev.fingerprint,
         }
-        train, self._dev = records.hold_out("--train") if dev is None else (records, dev)
         log.info(f"{len(train):,} records to train on, and {len(self._dev):,} held out.")
         steering = own_steering(config, train, "--train")
         self._dev_steering = own_steering(config, self._dev, "--dev")
@@ -74,18 +105,14 @@ class SpoutTask(Task):
 
     def first_parameters(self) -> Parameters:
         """A spout that the base model lacks is drawn, and one that is not wanted is left out."""
-        if not self._base:
-            return {}
-        return {name: x for name, x in self._base.tensors() if name in self.abstract_model.shapes}
+        tensors = self.pretrained.tensors() if self.pretrained else ()
+        return {name: x for name, x in tensors if name in self.abstract_model.shapes}
 
     def loss(
         self, parameters: Parameters, carried: None, batch: Row, rngs: RowRngs
     ) -> tuple[LossSum, None]:
-        model, config, (inputs, labels) = (
-            self.abstract_model.bind(parameters),
-            self.config.model,
-            batch,
-        )
+        model, config = self.abstract_model.bind(parameters), self.config.model
+        inputs, labels = batch
         if inputs.spout is not None:
             vectors = spout.with_noise(config, inputs.spout, rngs.fork(config.layers))
             inputs = inputs._replace(spout=vectors)
@@ -101,9 +128,8 @@ class SpoutTask(Task):
         # A row counts as much as it has labels, so that no sum depends on the mesh.
         auxiliary = config.balance_loss * (balance * counts).sum()
         more = {"load": load, "dropped": dropped.sum(), "auxiliary": auxiliary}
-        return LossSum(
-            total + (auxiliary - jax.lax.stop_gradient(auxiliary)), counts.sum(), more
-        ), None
+        total += auxiliary - jax.lax.stop_gradient(auxiliary)  # Only its gradient counts.
+        return LossSum(total, counts.sum(), more), None
 
     def metrics(self, loss: float, tokens: int, more: Mapping[str, Any]) -> dict[str, float]:
         if not more:
@@ -118,13 +144,14 @@ class SpoutTask(Task):
         }
 
     def evaluator(self, mesh: Mesh) -> Evaluator:
-        dev, scorer = self._dev, Scorer(self.abstract_model, mesh)
-        if (most := -(-self.config.training.eval_tokens // dev.layout.length)) < len(dev):
-            log.info(f"Held-out figures cover {most:,} of those (training.eval_tokens).")
+        dev, scorer = self._dev, RecordScorer(self.abstract_model, mesh)
+        most = math.ceil(self.config.training.eval_tokens / dev.layout.length)
+        if most < len(dev):
+            log.info(f"Held-out metrics cover {most:,} of those (training.eval_tokens).")
             dev = dev.select(np.linspace(0, len(dev) - 1, most).astype(int))
 
         def evaluate(parameters: Parameters, step: int) -> dict[str, Any]:
-            nats, tokens, text_bytes = scorer(parameters, dev, self._dev_steering).sum(axis=0)
+            nats, tokens, text_bytes = scorer.read(parameters, dev, self._dev_steering).sum(0)
             require(tokens, "No held-out record has a label. Give a --dev with more text.")
             return summarize(float(nats), int(tokens), int(text_bytes))
 
@@ -132,6 +159,14 @@ class SpoutTask(Task):
 
     def save_assets(self, folder: Path) -> None:
         self._dev.tokenizer.save(folder / "tokenizer")
+
+
+def _inheriting(config: SpoutConfig, base: Pretrained) -> SpoutConfig:
+    """The base decides the sizes, and the rules and the spout unless the user has."""
+    given = origin_of(config).given
+    usual = {name: value for name, value in usual_settings(base).items() if name not in given}
+    kind = config_of(base).model.spout if config.model.spout == AUTO else config.model.spout
+    return settings.override(config, {**base.sizes, **usual, "model.spout": kind})
 
 
 def _fitted(config: SpoutConfig, records: Records, dtype: str) -> SpoutConfig:

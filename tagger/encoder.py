@@ -14,7 +14,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
 from longloom.common.base import hub
-from longloom.common.base.checksums import fingerprint
+from longloom.common.base.checksums import Fingerprint
 from longloom.common.base.errors import require
 from longloom.common.base.files import new_folder, read_json
 from longloom.common.base.remote import local
@@ -62,7 +62,7 @@ class Encoder:
         self._embed = meshes.by_rows(bert.embed, mesh)
         self._layer = meshes.by_rows(lambda weights, rows: bert.layer(weights, *rows), mesh)
         self._weights = functools.cache(self._read_weights)
-        self.fingerprint = fingerprint(torch_weights.find_weights(folder))
+        self.fingerprint = Fingerprint(torch_weights.find_weights(folder))
 
     def vectors(self, sentences: Sequence[Sequence[str]]) -> np.ndarray:
         """Returns [word, size] for the words of all the sentences."""

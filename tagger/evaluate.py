@@ -3,19 +3,17 @@
 longloom tagger evaluate --workdir runs/tagger --data test.conllu
 """
 
-import json
 from typing import Any
 
 from longloom.common.base.files import PathLike
-from longloom.common.base.flags import Flag, Flags, run_tool
-from longloom.tagger.load import LOADING_FLAGS, TrainedTagger, load_from_flags
+from longloom.common.base.flags import Flag
+from longloom.common.cli.evaluate import run_evaluate
+from longloom.tagger.family import TAGGER
+from longloom.tagger.load import TrainedTagger
 from longloom.tagger.scoring import scores
 from longloom.tagger.task import read_treebank
 
-FLAGS = [
-    Flag("data", str, "A CoNLL-U file, a folder of them or a quoted glob.", required=True),
-    *LOADING_FLAGS,
-]
+FLAGS = [Flag("data", str, "A CoNLL-U file, a folder of them or a quoted glob.", required=True)]
 
 
 def evaluate(tagger: TrainedTagger, data: PathLike, *, encoding: str = "utf-8") -> dict[str, Any]:
@@ -24,10 +22,5 @@ def evaluate(tagger: TrainedTagger, data: PathLike, *, encoding: str = "utf-8") 
     return scores(sentences, tagged.tags, tagger.seen_forms)
 
 
-def main(flags: Flags) -> None:
-    metrics = evaluate(load_from_flags(flags), flags.data, encoding=flags.encoding)
-    print(json.dumps(metrics))
-
-
 if __name__ == "__main__":
-    run_tool(__doc__, FLAGS, main)
+    run_evaluate(TAGGER, __doc__, evaluate, FLAGS, lambda flags: flags.pick("encoding"))

@@ -29,5 +29,5 @@ def stored_vectors(encoder: Encoder, sentences: Sequence[Sequence[str]]) -> np.n
             vectors[done : done + len(some)], done = some, done + len(some)
         vectors.flush()
 
-    folder = cached_folder("vectors", [encoder.fingerprint, encoder.layers, text], write)
+    folder = cached_folder("vectors", [encoder.fingerprint.whole, encoder.layers, text], write)
     return np.load(folder / _FILE, mmap_mode="r")

@@ -7,11 +7,9 @@ import numpy as np
 
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike
-from longloom.common.base.flags import Flag, Flags
-from longloom.common.base.sources import ENCODING_FLAG
-from longloom.common.hardware import HARDWARE_FLAGS, Hardware, explain_out_of_memory
+from longloom.common.hardware import Hardware, explain_out_of_memory
 from longloom.common.parallel.meshes import place_parameters
-from longloom.common.runs.run_folder import CHECKPOINT_FLAG, WORKDIR_FLAG, RunFolder
+from longloom.common.runs.run_folder import RunFolder
 from longloom.tagger.config import FAMILY, TaggerConfig
 from longloom.tagger.encoder import ENCODER_SIZE, Encoder
 from longloom.tagger.model import abstract_model
@@ -19,14 +17,6 @@ from longloom.tagger.prediction import ROWS, Predictor
 from longloom.tagger.task import ENCODER_FOLDER
 from longloom.tagger.vocabularies import Vocabularies
 from longloom.tagger.words import Words
-
-LOADING_FLAGS = [
-    WORKDIR_FLAG,
-    CHECKPOINT_FLAG,
-    *HARDWARE_FLAGS,
-    Flag("batch_size", int, "Rows of 128 words that are tagged at a time.", ROWS),
-    ENCODING_FLAG,
-]
 
 
 class Tagged(NamedTuple):
@@ -77,12 +67,3 @@ def load(
 ) -> TrainedTagger:
     require(batch_size > 0, f"--batch_size {batch_size} must be at least 1.")
     return TrainedTagger(RunFolder(workdir), checkpoint, hardware or Hardware(), batch_size)
-
-
-def load_from_flags(flags: Flags) -> TrainedTagger:
-    return load(
-        flags.workdir,
-        checkpoint=flags.checkpoint,
-        hardware=Hardware.from_flags(flags),
-        batch_size=flags.batch_size,
-    )

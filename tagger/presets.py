@@ -1,10 +1,9 @@
 """Named starting points for a run."""
 
-from collections.abc import Mapping
-from typing import Any
-
-from longloom.common.training.task import BUDGETS, from_preset
-from longloom.tagger.config import TaggerConfig
+from longloom.common.base.settings import Settings
+from longloom.common.training.config import BUDGETS
+from longloom.common.training.presets import Presets
+from longloom.tagger.config import FAMILY, TaggerConfig
 
 _DEFAULT = {
     "data.step_factor": 200,
@@ -55,16 +54,24 @@ _REFERENCE = {
     "schedule.warmup_steps": 8000,
 }
 
-PRESETS: dict[str, Mapping[str, Any]] = {
-    "tiny": _TINY,
-    "default": _DEFAULT,
-    "reference": _REFERENCE,
-}
+
+def _implied(changes: Settings) -> Settings:
+    has_budget = any(changes.get(name) is not None for name in BUDGETS)
+    return {**changes, "data.step_factor": None} if has_budget else changes
 
 
-def preset(name: str = "default", changes: Mapping[str, Any] | None = None) -> TaggerConfig:
+PRESETS = Presets(
+    FAMILY,
+    TaggerConfig,
+    {
+        "tiny": _TINY,
+        "default": _DEFAULT,
+        "reference": _REFERENCE,
+    },
+    _implied,
+)
+
+
+def preset(name: str = "default", changes: Settings | None = None) -> TaggerConfig:
     """Returns a preset with some settings changed, such as `{"training.steps": 100}`."""
-    changes = dict(changes or {})
-    if any(changes.get(budget) is not None for budget in BUDGETS):
-        changes["data.step_factor"] = None
-    return from_preset(TaggerConfig(), PRESETS, name, changes)
+    return PRESETS.config(name, changes)

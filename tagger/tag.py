@@ -9,15 +9,18 @@ from pathlib import Path
 from longloom.common.base.errors import require_choice
 from longloom.common.base.files import PathLike
 from longloom.common.base.flags import Flag, Flags, run_tool, write_result
-from longloom.common.base.sources import find_sources, suffix_of
+from longloom.common.base.sources import ENCODING_FLAG, find_sources, suffix_of
 from longloom.common.base.text import Source, name_of, standard_input
+from longloom.common.cli.load import load_flags, load_from_flags
 from longloom.tagger import conllu, plain_text
 from longloom.tagger.conllu import Sentence
-from longloom.tagger.load import LOADING_FLAGS, TrainedTagger, load_from_flags
+from longloom.tagger.family import TAGGER
+from longloom.tagger.load import TrainedTagger
 
 FLAGS = [
     Flag("input", str, "A file, a folder of .conllu and .txt, or a glob. Default: standard input."),
-    *LOADING_FLAGS,
+    *load_flags(TAGGER),
+    ENCODING_FLAG,
     Flag("format", str, "conllu or text. Default: whichever the input looks like."),
     Flag("confidence", bool, "Add each tag's probability to MISC, as UposConfidence=0.98.", False),
 ]
@@ -65,8 +68,8 @@ def _fill_in(sentences: list[Sentence], tagger: TrainedTagger, confidence: bool)
 
 
 def main(flags: Flags) -> None:
-    options = {name: getattr(flags, name) for name in ("format", "confidence", "encoding")}
-    for text in tag(load_from_flags(flags), flags.input, **options):
+    options = flags.pick("format", "confidence", "encoding")
+    for text in tag(load_from_flags(TAGGER, flags), flags.input, **options):
         write_result(text)
 
 

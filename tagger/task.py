@@ -21,6 +21,7 @@ from longloom.common.base.remote import local
 from longloom.common.hardware import Hardware
 from longloom.common.nn.parameters import Parameters
 from longloom.common.nn.rngs import RowRngs
+from longloom.common.training.pretrained import open_run
 from longloom.common.training.task import Evaluator, LossSum, Phase, Task
 from longloom.datasets.store.splits import held_out_groups
 from longloom.tagger.config import FAMILY, TaggerConfig
@@ -29,6 +30,7 @@ from longloom.tagger.encoder import ENCODER_SIZE, Encoder, find_encoder
 from longloom.tagger.features import stored_vectors
 from longloom.tagger.model import SHARES, abstract_model
 from longloom.tagger.prediction import Predictor, picked
+from longloom.tagger.presets import PRESETS
 from longloom.tagger.scoring import METRICS, scores
 from longloom.tagger.tag_sets import UNLABELLED, analyses_of
 from longloom.tagger.vocabularies import Vocabularies
@@ -53,16 +55,23 @@ class TaggingTask(Task):
     def __init__(
         self,
         config: TaggerConfig,
-        treebanks: Sequence[tuple[PathLike, list[Sentence]]],
+        *,
+        data: PathLike,
+        dev: PathLike | None,
+        init_from: PathLike | None,
+        encoding: str,
         hardware: Hardware,
-        init_from: PathLike | None = None,
     ):
-        """`treebanks` has the training sentences, and perhaps the held-out ones, with names."""
-        source, train = treebanks[0]
-        train, self._dev = (train, treebanks[1][1]) if len(treebanks) > 1 else _hold_out(train)
+        self.pretrained = None if init_from is None else open_run(PRESETS, init_from)
+        train = read_treebank(data, encoding)
+        if dev is None:
+            train, self._dev = _hold_out(train)
+        else:
+            self._dev = read_treebank(dev, encoding)
+        self.holds_out = self._dev is not train
         log.info(f"{len(train):,} sentences to train on, and {len(self._dev):,} to evaluate on.")
         if init_from is None:
-            self._vocabularies = Vocabularies.of(train, config, source)
+            self._vocabularies = Vocabularies.of(train, config, data)
         else:
             log.info(f"The words and tags are those of {init_from}. Other tags are not learned.")
             self._vocabularies = Vocabularies.read(local(init_from), config)
@@ -72,30 +81,29 @@ class TaggingTask(Task):
             self._encoder = Encoder(
                 find_encoder(config.model.encoder), hardware.build_mesh(ENCODER_SIZE)
             )
-            self.fingerprints["encoder"] = self._encoder.fingerprint
+            self.fingerprints["encoder"] = self._encoder.fingerprint.whole
+            self.former_fingerprints = {"encoder": self._encoder.fingerprint.of_ends}
         size = self._encoder.size if self._encoder else 0
         self.abstract_model = abstract_model(config.model, self._vocabularies, size, hardware.dtype)
-        words, data, training = self._words(train), config.data, config.training
+        words, rows, training = self._words(train), config.data, config.training
         layouts, epoch = words.packer.shuffled(
-            data.row_words, training.batch_size, data.packed, training.seed
+            rows.row_words, training.batch_size, rows.packed, training.seed
         )
-        if data.step_factor:
-            steps = round(data.step_factor * math.sqrt(epoch))
+        if rows.step_factor:
+            steps = round(rows.step_factor * math.sqrt(epoch))
             config = settings.override(config, {"training.steps": steps})
         self.config = config
-        self.phases = [Phase(0.0, data.row_words, lambda *step: words.batch(layouts(*step)))]
+        self.phases = [Phase(0.0, rows.row_words, lambda *step: words.batch(layouts(*step)))]
 
     def first_parameters(self) -> Parameters:
-        return {SHARES: self._vocabularies.tags.shares()}
+        return super().first_parameters() or {SHARES: self._vocabularies.tags.shares()}
 
     def loss(
         self, parameters: Parameters, carried: None, batch: Batch, rngs: RowRngs
     ) -> tuple[LossSum, None]:
         assert batch.labels is not None
-        columns, labelled = (
-            self.abstract_model.bind(parameters)(batch, rngs),
-            batch.labels != UNLABELLED,
-        )
+        columns = self.abstract_model.bind(parameters)(batch, rngs)
+        labelled = batch.labels != UNLABELLED
         smoothing = self.config.model.label_smoothing
         uniform = jnp.stack([own.mean(axis=-1) for own in columns], axis=-1)
         nats = -(1 - smoothing) * picked(columns, batch.labels) - smoothing * uniform
@@ -133,7 +141,7 @@ class TaggingTask(Task):
 def _hold_out(sentences: list[Sentence]) -> tuple[list[Sentence], list[Sentence]]:
     """The last tenth is other documents, with as many unseen words as new text has."""
     if len(sentences) < _HELD_OUT_ONE_IN:
-        log.warning("Too few sentences to hold any out, so dev figures are for the training data.")
+        log.warning("Too few sentences to hold any out, so dev metrics are for the training data.")
         return sentences, sentences
     count = len(sentences)
     held = held_out_groups(np.ones(count, int), count // _HELD_OUT_ONE_IN)[::-1]

@@ -67,19 +67,6 @@ def has_tokenizer(folder: Path) -> bool:
     return any(all((folder / name).is_file() for name in names) for names in stored)
 
 
-def inherit_tokenizer(run: PathLike | None, asked: Tokenizer | None) -> Tokenizer | None:
-    """Returns the tokenizer for training that starts from the weights of `run`, if it does."""
-    if run is None:
-        return asked
-    require(local(run).is_dir(), f"--init_from {run} is not a run folder.")
-    trained = load_tokenizer(local(run))
-    require(
-        asked is None or asked.fingerprint == trained.fingerprint,
-        f"--init_from {run} has the tokenizer {trained.fingerprint}. Leave --tokenizer out.",
-    )
-    return asked or trained
-
-
 def _load(name: PathLike, options: _Options) -> Tokenizer:
     if isinstance(name, str) and name in byte_level.ORDERS:
         return byte_level.ByteTokenizer(name)

@@ -1,5 +1,6 @@
 """Seals a folder with the checksum of each of its files, so that any later damage shows."""
 
+import functools
 import hashlib
 import json
 import zlib
@@ -29,15 +30,30 @@ def find_damage(folder: Path, prefix: str = "") -> str | None:
     return None if sums else f"{SEAL} is missing or unreadable"
 
 
-def fingerprint(files: list[Path]) -> str:
-    """Both ends of each file tell models apart, without reading gigabytes."""
-    digest = hashlib.sha256()
-    for path in files:
-        with path.open("rb") as file:
-            digest.update(file.read(1 << 20))
-            file.seek(max(0, path.stat().st_size - (1 << 20)))
-            digest.update(file.read())
-    return digest.hexdigest()[:12]
+class Fingerprint:
+    """Tells some files from any others. They are read when it is first needed."""
+
+    def __init__(self, files: list[Path]):
+        self._files = files
+
+    @functools.cached_property
+    def whole(self) -> str:
+        digest = hashlib.sha256()
+        for path in self._files:
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        return digest.hexdigest()[:12]
+
+    @property
+    def of_ends(self) -> str:
+        """Covers the first and last MiB of each file. Older runs have stored this one."""
+        digest = hashlib.sha256()
+        for path in self._files:
+            with path.open("rb") as file:
+                digest.update(file.read(1 << 20))
+                file.seek(max(0, path.stat().st_size - (1 << 20)))
+                digest.update(file.read())
+        return digest.hexdigest()[:12]
 
 
 def _checksum(path: Path) -> int:

@@ -2,11 +2,12 @@
 
 import dataclasses
 import io
+import json
 import os
 import signal
 import sys
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
@@ -14,8 +15,7 @@ from absl import flags as absl_flags
 
 from longloom.common.base.errors import Interrupted, UserError, require, suggestion
 from longloom.common.base.logs import show_logs
-
-Flags = SimpleNamespace
+from longloom.common.base.terminal import STDERR, STDOUT, shown
 
 _DEFINERS: dict[type, Callable[..., Any]] = {
     str: absl_flags.DEFINE_string,
@@ -37,6 +37,47 @@ class Flag:
     required: bool = False
     positional: bool = False
     """Whether a list also collects the arguments that belong to no flag."""
+
+
+class Flags(SimpleNamespace):
+    """The values of a command's flags. They are never changed: a translation makes new ones."""
+
+    def __setattr__(self, name: str, value: Any) -> NoReturn:
+        raise AttributeError(f"--{name} cannot be set. Use `replace`.")
+
+    def get(self, name: str, default: Any = None) -> Any:
+        """Returns a flag that only some tools have."""
+        return getattr(self, name, default)
+
+    def pick(self, *names: str) -> dict[str, Any]:
+        """Returns these flags as the keyword arguments of the same names."""
+        return {name: getattr(self, name) for name in names}
+
+    def given(self, flags: Iterable[Flag]) -> list[str]:
+        """Returns those of these flags that have a value, as they are typed."""
+        return [f"--{flag.name}" for flag in flags if self.get(flag.name) is not None]
+
+    def replace(self, **values: Any) -> "Flags":
+        return Flags(**vars(self) | values)
+
+    def with_defaults(self, **values: Any) -> "Flags":
+        """Fills in the flags that are missing or empty."""
+        return self.replace(**{name: self.get(name) or value for name, value in values.items()})
+
+    def merged(self, name: str, value: Any, spelling: str) -> "Flags":
+        """Gives a flag the value that came under another spelling, unless the two conflict."""
+        if value is None:
+            return self
+        ours = getattr(self, name)
+        require(ours in (None, value), f"{spelling} ({value}) and --{name} ({ours}) conflict.")
+        return self.replace(**{name: value})
+
+    def with_aliases(self, **aliases: str) -> "Flags":
+        """Takes `ours="theirs"` for each flag that has another name."""
+        flags = self
+        for name, alias in aliases.items():
+            flags = flags.merged(name, getattr(self, alias), f"--{alias}")
+        return flags
 
 
 def parse_flags(flags: Sequence[Flag], arguments: Sequence[str]) -> Flags:
@@ -68,7 +109,11 @@ def run_tool(
     act: Callable[[Flags], object],
     arguments: Sequence[str] | None = None,
 ) -> None:
-    """Parses the command line and calls `act`. A user's mistake ends with exit status 2."""
+    """Parses the command line and calls `act`. A user's mistake ends with exit status 2.
+
+    Of two flags with one name, the later counts.
+    """
+    flags = list({flag.name: flag for flag in flags}.values())
     arguments = sys.argv[1:] if arguments is None else arguments
     show_logs()
     if isinstance(sys.stdout, io.TextIOWrapper):  # Results are UTF-8, whatever the locale.
@@ -87,24 +132,20 @@ def run_tool(
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
     except Interrupted as stop:
-        print(stop, file=sys.stderr)
+        print(shown(str(stop), STDERR), file=sys.stderr)
         sys.exit(128 + stop.signal_number)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
 
 
-def merge_flag(flags: Flags, name: str, value: Any, spelling: str) -> None:
-    """Gives a flag the value that came under another spelling, unless the two conflict."""
-    if value is not None:
-        ours = getattr(flags, name)
-        require(ours in (None, value), f"{spelling} ({value}) and --{name} ({ours}) conflict.")
-        setattr(flags, name, value)
-
-
 def write_result(text: str) -> None:
     """Writes to standard output at once."""
-    sys.stdout.buffer.write(text.encode(errors="surrogateescape"))
+    sys.stdout.buffer.write(shown(text, STDOUT).encode(errors="surrogateescape"))
     sys.stdout.buffer.flush()
+
+
+def write_json(record: object, indent: int | None = None) -> None:
+    write_result(json.dumps(record, ensure_ascii=False, indent=indent) + "\n")
 
 
 def command(folder: str, tool: str) -> str:
@@ -115,7 +156,7 @@ def command(folder: str, tool: str) -> str:
 
 
 def _fail(message: str) -> NoReturn:
-    print(f"Error: {message}", file=sys.stderr)
+    print(shown(f"Error: {message}", STDERR), file=sys.stderr)
     sys.exit(2)
 
 

@@ -1,8 +1,12 @@
 """Notices and progress. They go to standard error, so that results can be piped."""
 
+import contextlib
 import logging
 import sys
 import time
+from collections.abc import Iterator
+
+from longloom.common.base.terminal import STDERR, shown
 
 log = logging.getLogger("longloom")
 _SECONDS_BETWEEN_NOTICES = 10
@@ -12,7 +16,7 @@ class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
         # Looked up each time, because a progress bar redirects standard error while it is shown.
-        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
+        print(shown(prefix + record.getMessage(), STDERR), file=sys.stderr, flush=True)
 
 
 class ThrottledLog:
@@ -25,6 +29,16 @@ class ThrottledLog:
         if time.monotonic() - self._told >= _SECONDS_BETWEEN_NOTICES:
             log.info(message)
             self._told = time.monotonic()
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Drops the notices of work that is going to be done again."""
+    before, log.disabled = log.disabled, True
+    try:
+        yield
+    finally:
+        log.disabled = before
 
 
 def show_logs() -> None:

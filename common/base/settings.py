@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 from longloom.common.base.errors import UserError, require, suggestion
 
 Config = TypeVar("Config")
+Settings = Mapping[str, Any]
+"""Values by their dotted names."""
 
 
 def require_at_least(least: float, section: str, config: object, *names: str) -> None:
@@ -39,7 +41,11 @@ def flatten(config: Any) -> dict[str, Any]:
     return flat
 
 
-def override(config: Config, changes: Mapping[str, Any]) -> Config:
+def section(found: Settings, *prefixes: str) -> dict[str, Any]:
+    return {name: value for name, value in found.items() if name.startswith(prefixes)}
+
+
+def override(config: Config, changes: Settings) -> Config:
     """Returns the config with the named settings changed, all at once and type-checked."""
     known = flatten(config)
     for name in changes:
@@ -49,7 +55,7 @@ def override(config: Config, changes: Mapping[str, Any]) -> Config:
     return _replace(config, changes, prefix="")
 
 
-def _replace(config: Any, changes: Mapping[str, Any], prefix: str) -> Any:
+def _replace(config: Any, changes: Settings, prefix: str) -> Any:
     fields = {}
     for field, kind in typing.get_type_hints(type(config)).items():
         name = prefix + field

@@ -1,132 +1,102 @@
-"""The command lines that language models share: `evaluate`, `generate`, and the end of `train`."""
+"""The driver of every `generate` tool: it reads prompts and prints what `generate` adds to them."""
 
-import json
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 from longloom.common.base.errors import require
-from longloom.common.base.flags import Flag, Flags, write_result
+from longloom.common.base.flags import Flag, Flags, run_tool, write_json, write_result
 from longloom.common.base.remote import local
 from longloom.common.base.sources import ENCODING_FLAG
 from longloom.common.base.text import TextReader, standard_input
-from longloom.common.cli.train import next_command
-from longloom.common.hardware import HARDWARE_FLAGS, Hardware
-from longloom.common.language import generation
-from longloom.common.language.evaluation import evaluate
-from longloom.common.language.network import DEFAULT_TOKENS, LanguageModel
+from longloom.common.cli.family import Family
+from longloom.common.cli.load import load_flags, load_from_flags
+from longloom.common.language.generation import Piece, generate
+from longloom.common.language.network import DEFAULT_TOKENS
 from longloom.common.language.sampling import Sampling
-from longloom.common.runs.metrics import add_sample
-from longloom.common.runs.run_folder import CHECKPOINT_FLAG, WORKDIR_FLAG
-from longloom.common.training.loop import Outcome
 
-DATA_FLAG = Flag("data", str, "A file, folder or quoted glob, raw or prepared.", required=True)
-LOADING_FLAGS = [
-    WORKDIR_FLAG,
-    CHECKPOINT_FLAG,
-    *HARDWARE_FLAGS,
-    Flag("gin_param", list, "A setting to change, as NAME=VALUE. May be repeated.", []),
+PROMPT_FILE_FLAG = Flag("prompt_file", str, "A file whose whole text is the prompt.")
+DECODING_FLAGS = [
+    Flag("max_tokens", int, f"The most tokens to add. Default: {DEFAULT_TOKENS}."),
+    Flag("temperature", float, "0 is greedy.", 1.0),
+    Flag("top_k", int, "Draw from the k likeliest tokens only.", 0),
+    Flag("top_p", float, "Draw from the likeliest tokens that make up this share.", 1.0),
+    Flag("seed", int, "Decides the draws.", 0),
+    Flag("batch_size", int, "Continuations made at a time.", 8),
 ]
-EVALUATE_FLAGS = [
-    DATA_FLAG,
-    *LOADING_FLAGS,
-    ENCODING_FLAG,
-    Flag("sequence_length", int, "The window. Default: the longest trained length."),
-    Flag("batch_size", int, "Windows scored at a time."),
-]
-PROMPT_FLAGS = [
+_PROMPT_FLAGS = [
     Flag("prompt", str, "The text to continue. Default: one prompt a line on standard input."),
-    Flag("prompt_file", str, "A file whose whole text is the prompt."),
+    PROMPT_FILE_FLAG,
     ENCODING_FLAG,
     Flag("samples", int, "Continuations for each prompt.", 1),
     Flag("jsonl", bool, "Print `prompt` and its continuation `text` as a JSON line.", False),
 ]
-DRAWING_FLAGS = [
-    Flag("top_k", int, "Draw from the k likeliest tokens only.", 0),
-    Flag("top_p", float, "Draw from the likeliest tokens that make up this share.", 1.0),
-    Flag("seed", int, "Decides the draws.", 0),
-]
-GENERATE_FLAGS = [
-    *LOADING_FLAGS,
-    *PROMPT_FLAGS,
-    Flag("max_tokens", int, f"The most tokens to add. Default: {DEFAULT_TOKENS}."),
-    Flag("temperature", float, "0 is greedy.", 1.0),
-    *DRAWING_FLAGS,
-    Flag("batch_size", int, "Continuations made at a time.", 8),
-]
 
 
-def is_export(flags: Flags) -> bool:
-    require(
-        (flags.source is None) != (flags.export is None),
-        "Give --source to import, or --export to export.",
-    )
-    return flags.export is not None
-
-
-def read_prompts(flags: Flags) -> tuple[Iterable[str], int]:
-    """Also returns the batch size, which at a terminal waits for no second prompt."""
-    if flags.prompt_file is not None:
-        require(flags.prompt is None, "Give --prompt or --prompt_file, not both.")
-        return [TextReader(flags.encoding).text(local(flags.prompt_file))], flags.batch_size
-    if flags.prompt is not None:
-        return [flags.prompt], flags.batch_size
-    at_once = min(flags.batch_size, flags.samples) if sys.stdin.isatty() else flags.batch_size
-    return _typed_prompts(flags.encoding), at_once
-
-
-def print_evaluation(model: LanguageModel, flags: Flags) -> None:
-    metrics = evaluate(
-        model,
-        flags.data,
-        window=flags.sequence_length,
-        batch_size=flags.batch_size,
-        encoding=flags.encoding,
-    )
-    print(json.dumps(metrics))
-
-
-def print_samples(model: LanguageModel, flags: Flags) -> None:
+class Printer:
     """Prints each prompt with its continuation. A line of three dashes parts two of them."""
-    sampling = Sampling(
-        temperature=flags.temperature,
+
+    def __init__(self, flags: Flags):
+        self.flags, self._begun = flags, 0
+
+    def __call__(self, piece: Piece) -> None:
+        if self.flags.jsonl:
+            if piece.whole is not None:
+                write_json({"prompt": piece.prompt, "text": piece.whole})
+            return
+        if piece.number == self._begun:
+            write_result(f"---\n{piece.prompt}" if self._begun else piece.prompt)
+            self._begun += 1
+        write_result(piece.text if piece.whole is None else f"{piece.text}\n")
+
+
+def run_generate(
+    family: Family[Any],
+    description: str | None,
+    own_flags: Sequence[Flag] = (),
+    steer: Callable[[Any, Flags], tuple[Any, Flags]] = lambda model, flags: (model, flags),
+    printer: type[Printer] = Printer,
+) -> None:
+    """`own_flags` replace shared ones of the same name. `steer` applies them to the model."""
+
+    def main(flags: Flags) -> None:
+        sampling = sampling_from_flags(flags)
+        model, flags = steer(load_from_flags(family, flags), flags)
+        batch_size = flags.batch_size
+        if flags.prompt is None and flags.prompt_file is None and sys.stdin.isatty():
+            batch_size = min(batch_size, flags.samples)  # An answer waits for no second prompt.
+        generate(
+            model,
+            read_prompts(flags),
+            max_tokens=flags.max_tokens,
+            sampling=sampling,
+            samples=flags.samples,
+            batch_size=batch_size,
+            on_piece=printer(flags),
+        )
+
+    shared = [*load_flags(family), *_PROMPT_FLAGS, *DECODING_FLAGS]
+    run_tool(description, [*shared, *own_flags], main)
+
+
+def sampling_from_flags(flags: Flags) -> Sampling:
+    """Where `--temperature` has no default, decoding is greedy unless a flag asks for draws."""
+    draws = flags.top_k or flags.top_p != 1 or flags.get("samples", 1) > 1
+    return Sampling(
+        temperature=float(bool(draws)) if flags.temperature is None else flags.temperature,
         top_k=flags.top_k,
         top_p=flags.top_p,
         seed=flags.seed,
-        beams=getattr(flags, "beams", 1),
+        beams=flags.get("beams", 1),
+        min_tokens=flags.get("min_tokens"),
     )
-    prompts, batch_size = read_prompts(flags)
-    pieces = generation.stream(
-        model, prompts, flags.max_tokens, sampling, flags.samples, batch_size
-    )
-    earlier: list[str] = []
-    for number, prompt, text, last in pieces:
-        if not flags.jsonl:
-            opening = "" if earlier else "---\n" * (number > 0) + prompt
-            write_result(opening + text + "\n" * last)
-        elif last:
-            record = {"prompt": prompt, "text": "".join([*earlier, text])}
-            write_result(json.dumps(record, ensure_ascii=False) + "\n")
-        earlier = [] if last else [*earlier, text]
 
 
-def print_next_steps(
-    family: str, load: Callable[..., LanguageModel], hardware: Hardware, outcome: Outcome
-) -> None:
-    """Ends a training run with its score, a sample and the command to run next."""
-    write_result(f"Held-out bits per byte: {outcome.dev['bits_per_byte']:.3f}\n")
-    model = load(outcome.workdir, checkpoint="last", hardware=hardware)
-    if not model.tokenizer.has_text:
-        return
-    sampling, prompt = Sampling(temperature=0.8), "" if model.start_token else "\n"
-    longest = min(DEFAULT_TOKENS, model.trained_length or model.position_limit)
-    length = min(longest, model.frame(model.tokenizer.encode(prompt), None)[1])
-    (sample,) = generation.generate(model, [prompt], max_tokens=length, sampling=sampling)
-    add_sample(outcome.workdir, outcome.step, "sample", sample)
-    # A young model writes control characters, which would upset a terminal.
-    shown = "".join(c if c.isprintable() or c in "\n\t" else "\ufffd" for c in sample)
-    write_result(
-        f"\nSample:\n{shown}\n" + next_command(family, "generate", outcome, "--prompt 'The '")
-    )
+def read_prompts(flags: Flags) -> Iterable[str]:
+    if flags.prompt_file is not None:
+        require(flags.prompt is None, "Give --prompt or --prompt_file, not both.")
+        return [TextReader(flags.encoding).text(local(flags.prompt_file))]
+    return _typed_prompts(flags.encoding) if flags.prompt is None else [flags.prompt]
 
 
 def _typed_prompts(encoding: str) -> Iterator[str]:

@@ -1,24 +1,31 @@
-"""The flags that every trainer has, and the settings that they stand for."""
+"""The driver of every `train` tool: flags become a config and arguments for the public `train`."""
 
-import json
 import shlex
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from longloom.common.base import settings
 from longloom.common.base.bindings import read_bindings
 from longloom.common.base.errors import require
-from longloom.common.base.files import PathLike
-from longloom.common.base.flags import Flag, Flags, command
+from longloom.common.base.flags import Flag, Flags, command, run_tool, write_json, write_result
+from longloom.common.base.settings import Settings
 from longloom.common.base.shard import WHOLE
 from longloom.common.base.sources import ENCODING_FLAG
+from longloom.common.cli.family import GIN_PARAM_FLAG, Arguments, Family
 from longloom.common.hardware import HARDWARE_FLAGS, Hardware
+from longloom.common.language.generation import generate
+from longloom.common.language.network import DEFAULT_TOKENS
+from longloom.common.language.sampling import Sampling
 from longloom.common.parallel.meshes import describe_mesh
 from longloom.common.parallel.processes import PROCESS_FLAGS, leads
-from longloom.common.training.loop import Outcome, run_training, training_mesh
+from longloom.common.runs.metrics import add_sample
+from longloom.common.training.config import Config, with_implied
+from longloom.common.training.loop import Outcome, training_mesh
+from longloom.common.training.memory import step_bytes
 from longloom.common.training.optimizers import OPTIMIZERS
+from longloom.common.training.pretrained import open_run
 from longloom.common.training.step import TrainStep
-from longloom.common.training.task import Task, with_implied
+from longloom.common.training.task import Task
 
 _SETTING_FLAGS = {
     "training.steps": Flag("steps", int, "The total number of steps, those already done included."),
@@ -34,55 +41,66 @@ _SETTING_FLAGS = {
 }
 
 
-def train_flags(presets: Iterable[str]) -> list[Flag]:
+def run_train(family: Family[Any], train: Callable[..., Outcome], description: str | None) -> None:
+    def main(flags: Flags) -> None:
+        config, arguments = resolve(family, flags)
+        hardware = arguments["hardware"]
+        if flags.dry_run:
+            task, _ = family.prepare(config, **arguments)
+            _print_dry_run(task, hardware)
+            return
+        outcome = train(config, **arguments)
+        if leads() and family.conclude:
+            family.conclude(outcome)
+        elif leads():
+            _print_sample(family, outcome, hardware)
+
+    run_tool(description, train_flags(family), main)
+
+
+def train_flags(family: Family[Any]) -> list[Flag]:
     return [
         Flag("workdir", str, "The run folder, to start or resume. Default: one under runs/."),
         Flag("train", str, "Training data: a file, folder or quoted glob, raw or prepared."),
         Flag("dev", str, "Held-out data. Default: a part of --train, never trained on."),
         ENCODING_FLAG,
-        Flag("preset", str, f"One of {', '.join(presets)}."),
+        Flag("preset", str, f"One of {', '.join(family.presets)}."),
         Flag("dry_run", bool, "Print the settings, parameter count and memory, and stop.", False),
         *_SETTING_FLAGS.values(),
+        *family.setting_flags.values(),
         Flag("init_from", str, "A run folder whose best weights start this run."),
         *HARDWARE_FLAGS,
         *PROCESS_FLAGS,
         Flag("gin_file", list, "A file of settings. May be repeated.", []),
-        Flag("gin_param", list, "A setting, as NAME=VALUE. May be repeated.", []),
+        GIN_PARAM_FLAG,
+        *family.flags,
     ]
 
 
-def with_flags(bound: dict[str, Any], flags: Flags) -> dict[str, Any]:
-    """Adds the flags' settings to those from gin. Flags win, and a budget replaces the other."""
-    given = {name: getattr(flags, flag.name) for name, flag in _SETTING_FLAGS.items()}
-    given = {name: value for name, value in given.items() if value is not None}
-    require(not (flags.steps and flags.minutes), "Give --steps or --minutes, not both.")
-    passes = {name: bound[name] for name in bound.keys() & {"training.accumulate"}}
-    return bound | with_implied(passes | given)
-
-
-def read_changes(flags: Flags, own: Mapping[str, Flag], start: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns `start`, changed by gin in our own names and then by flags, `own` among them."""
-    bindings = read_bindings(flags.gin_file, flags.gin_param)
-    bound = {**start, **with_implied({name: binding.value for name, binding in bindings.items()})}
-    given = {name: getattr(flags, flag.name) for name, flag in own.items()}
-    return with_flags(bound, flags) | {k: v for k, v in given.items() if v is not None}
-
-
-def train_or_describe(
-    task: Task,
-    hardware: Hardware,
-    flags: Flags,
-    conclude: Callable[[Outcome], None],
-    init_from: PathLike | None = None,
-    with_optimizer: bool = False,
-) -> None:
-    """Ends every `train` tool: a dry run, or training and then `conclude` in the first process."""
-    if flags.dry_run:
-        _print_dry_run(task, hardware)
-        return
-    outcome = run_training(task, flags.workdir or None, hardware, init_from, with_optimizer)
-    if leads():
-        conclude(outcome)
+def resolve(family: Family[Config], flags: Flags) -> tuple[Config, Arguments]:
+    """Each of these wins over those before it: the preset, `--init_from`, gin, and flags."""
+    flags, implied = family.translate_flags(flags)
+    preset = flags.preset or "default"
+    inherited, sizes = _inheritance(family, flags)
+    bindings = read_bindings(flags.gin_file, flags.gin_param, flags.get("gin_folders", ()))
+    bound = family.translate_bindings(bindings, family.presets.config(preset, None, inherited))
+    changes = with_implied(implied) | with_implied(bound)
+    # A new batch size takes one pass, unless gin has set their number.
+    passes = settings.section(changes, "training.accumulate")
+    changes |= with_implied(passes | _flag_settings(family, flags))
+    for name in sorted(sizes.keys() & changes.keys()):
+        require(
+            changes[name] == sizes[name],
+            f"{name} is {sizes[name]} in {flags.init_from}, not {changes[name]}.",
+        )
+    config = family.presets.config(preset, changes, inherited)
+    arguments = {
+        "data": flags.train,
+        "dev": flags.dev,
+        "workdir": flags.workdir or None,
+        "hardware": Hardware.from_flags(flags, family.float16),
+    }
+    return config, arguments | family.arguments(flags, config)
 
 
 def next_command(family: str, tool: str, outcome: Outcome, arguments: str) -> str:
@@ -90,16 +108,48 @@ def next_command(family: str, tool: str, outcome: Outcome, arguments: str) -> st
     return f"\nNext:\n  {command(family, tool)} --workdir {workdir} {arguments}\n"
 
 
+def _inheritance(family: Family[Any], flags: Flags) -> tuple[Settings, Settings]:
+    """Returns the settings that `--init_from` brings, and those of them that cannot change."""
+    if flags.init_from is None:
+        return {}, {}
+    if family.inherit:
+        pretrained, inherited = family.inherit(flags.init_from)
+        return inherited, pretrained.sizes
+    return {} if flags.preset else open_run(family.presets, flags.init_from).settings, {}
+
+
+def _flag_settings(family: Family[Any], flags: Flags) -> dict[str, Any]:
+    require(not (flags.steps and flags.minutes), "Give --steps or --minutes, not both.")
+    known = {**_SETTING_FLAGS, **family.setting_flags}
+    values = {name: flags.get(flag.name) for name, flag in known.items()}
+    return {name: value for name, value in values.items() if value is not None}
+
+
 def _print_dry_run(task: Task, hardware: Hardware) -> None:
     """Compiles the last phase's step, without running it, to learn its memory."""
     mesh = training_mesh(task, hardware)
     train_step = TrainStep(task, mesh)
-    memory = train_step.compile(task.phases[-1].read(0, WHOLE)).memory_analysis()
+    compiled = train_step.compile(task.phases[-1].read(0, WHOLE))
     report = {
         "config": settings.flatten(task.config),
         "parameters": task.abstract_model.size,
         "devices": describe_mesh(mesh),
         "state_bytes_per_device": train_step.state_bytes_per_device(),
-        "memory_bytes_per_device": memory.argument_size_in_bytes + memory.temp_size_in_bytes,
+        "memory_bytes_per_device": step_bytes(compiled),
     }
-    print(json.dumps(report, indent=2))
+    write_json(report, indent=2)
+
+
+def _print_sample(family: Family[Any], outcome: Outcome, hardware: Hardware) -> None:
+    """Ends a language model's run with its score, a sample and the command to run next."""
+    write_result(f"Held-out bits per byte: {outcome.dev['bits_per_byte']:.3f}\n")
+    model = family.load(outcome.workdir, checkpoint="last", hardware=hardware)
+    if not model.tokenizer.has_text:
+        return
+    prompt = "" if model.start_token else "\n"
+    _, room = model.frame(model.tokenizer.encode(prompt), None)
+    length = min(room, model.trained_length or DEFAULT_TOKENS)
+    (sample,) = generate(model, [prompt], max_tokens=length, sampling=Sampling(temperature=0.8))
+    add_sample(outcome.workdir, outcome.step, "sample", sample)
+    write_result(f"\nSample:\n{sample}\n")
+    write_result(next_command(family.name, "generate", outcome, "--prompt 'The '"))

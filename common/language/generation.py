@@ -1,8 +1,8 @@
-"""The `generate` driver of every language model: text in, text out."""
+"""Continues prompts with any language model: text in, text out."""
 
 import codecs
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from longloom.common.base.errors import require
@@ -11,8 +11,6 @@ from longloom.common.hardware import explain_out_of_memory
 from longloom.common.language.network import LanguageModel
 from longloom.common.language.sampling import Request, Sampler, Sampling
 
-_MEMORY_ADVICE = "Lower --batch_size or --max_tokens."
-
 
 class Piece(NamedTuple):
     """More of a continuation. Continuations are numbered from 0, and arrive in order."""
@@ -20,7 +18,8 @@ class Piece(NamedTuple):
     number: int
     prompt: str
     text: str
-    last: bool
+    whole: str | None
+    """In a continuation's last piece, all of it."""
 
 
 def generate(
@@ -31,51 +30,37 @@ def generate(
     sampling: Sampling | None = None,
     samples: int = 1,
     batch_size: int = 8,
+    on_piece: Callable[[Piece], object] = lambda piece: None,
 ) -> list[str]:
-    """Returns `samples` continuations of each prompt, without the prompt."""
+    """Returns `samples` continuations of each prompt, without the prompt.
+
+    `on_piece` sees a batch's first continuation as it grows, and the others when the batch is done.
+    """
     require(not isinstance(prompts, str), "`prompts` is a list of strings, not one string.")
-    found = whole(model, prompts, max_tokens, sampling or Sampling(), samples, batch_size)
-    return [text for _, text in found]
-
-
-def whole(
-    model: LanguageModel,
-    prompts: Iterable[str],
-    max_tokens: int | None,
-    sampling: Sampling,
-    samples: int,
-    batch_size: int,
-) -> Iterator[tuple[str, str]]:
-    """Yields each prompt with a whole continuation."""
-    sampler = Sampler(model, sampling)
+    sampler, continuations = Sampler(model, sampling or Sampling()), []
     for batch, requests in _batches(model, prompts, max_tokens, samples, batch_size):
-        with explain_out_of_memory(_MEMORY_ADVICE):
-            rows = zip(*_spelled(model, sampler, requests), strict=True)
-        for prompt, parts in zip(batch, rows, strict=True):
-            yield prompt, model.tokenizer.to_text([*itertools.chain(*parts)])
+        with explain_out_of_memory("Lower --batch_size or --max_tokens."):
+            for piece in _pieces(model, sampler, batch, requests):
+                on_piece(piece)
+                if piece.whole is not None:
+                    continuations.append(piece.whole)
+    return continuations
 
 
-def stream(
-    model: LanguageModel,
-    prompts: Iterable[str],
-    max_tokens: int | None,
-    sampling: Sampling,
-    samples: int,
-    batch_size: int,
+def _pieces(
+    model: LanguageModel, sampler: Sampler, prompts: list[str], requests: list[Request]
 ) -> Iterator[Piece]:
-    """Yields a batch's first continuation as it grows, and the others when the batch is done."""
-    sampler = Sampler(model, sampling)
-    for batch, requests in _batches(model, prompts, max_tokens, samples, batch_size):
-        decoders = [codecs.getincrementaldecoder("utf-8")("replace") for _ in batch]
-        held = [""] * len(batch)
-        with explain_out_of_memory(_MEMORY_ADVICE):
-            for fresh in _spelled(model, sampler, requests):
-                for row, ids in enumerate(fresh):
-                    held[row] += decoders[row].decode(model.tokenizer.decode(ids))
-                yield Piece(requests[0].number, batch[0], held[0], last=False)
-                held[0] = ""
-        for request, prompt, text, decoder in zip(requests, batch, held, decoders, strict=True):
-            yield Piece(request.number, prompt, text + decoder.decode(b"", final=True), last=True)
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    rows: list[list[int]] = [[] for _ in prompts]
+    for fresh in _spelled(model, sampler, requests):
+        for row, ids in zip(rows, fresh, strict=True):
+            row.extend(ids)
+        text = decoder.decode(model.tokenizer.decode(fresh[0]))
+        yield Piece(requests[0].number, prompts[0], text, None)
+    unseen = [decoder.decode(b"", final=True)]
+    unseen += [model.tokenizer.decode(row).decode(errors="replace") for row in rows[1:]]
+    for request, prompt, text, row in zip(requests, prompts, unseen, rows, strict=True):
+        yield Piece(request.number, prompt, text, model.tokenizer.to_text(row))
 
 
 def _spelled(

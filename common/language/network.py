@@ -1,9 +1,12 @@
 """What scoring and sampling ask of a language model, and a trained one with its tokenizer."""
 
 import dataclasses
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
+import jax.numpy as jnp
 import numpy as np
+import optax
 from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float, Int
 
@@ -15,12 +18,15 @@ DEFAULT_TOKENS = 256
 
 
 class Network(Protocol):
-    """Sampling needs `empty_cache` and `decode`, and scoring in windows needs `score`."""
+    """All four methods compute one distribution. Each model's tests hold them to that."""
 
     def score(
         self, tokens: Int[Array, "batch time"], real: Bool[Array, "batch time"]
     ) -> Float[Array, "batch time"]:
-        """Returns each token's loss in nats, given those before it in its row."""
+        """Returns each token's loss in nats, given those before it in its row.
+
+        A model without a start token cannot predict the first, and gives it 0.
+        """
 
     def empty_cache(self, batch: int, capacity: int) -> Any:
         """Returns the state with which `decode` starts rows of up to `capacity` tokens."""
@@ -31,7 +37,15 @@ class Network(Protocol):
         """Returns the logits of the next token. At the first position, `previous` is id 0."""
 
     def prefill(self, previous: Int[Array, "batch time"], cache: Any) -> Any:
-        """Returns the cache after `decode` of each of these tokens, much sooner."""
+        """Returns the cache after `decode` of each of these tokens, without logits."""
+
+
+def next_token_losses(
+    logits: Float[Array, "batch time vocab"], tokens: Int[Array, "batch time"]
+) -> Float[Array, "batch time"]:
+    """Returns `Network.score` for logits of which each predicts the token after its own."""
+    losses = optax.softmax_cross_entropy_with_integer_labels(logits[:, :-1], tokens[:, 1:])
+    return jnp.pad(losses, ((0, 0), (1, 0)))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -39,7 +53,8 @@ class LanguageModel:
     """A checkpoint, loaded and ready for `evaluate` and `generate`."""
 
     abstract_model: AbstractModel[Any]
-    """Binds parameters to a `Network`."""
+    network: Callable[[Parameters], Network]
+    """Binds parameters."""
     parameters: Parameters = dataclasses.field(repr=False)
     tokenizer: Tokenizer
     mesh: Mesh
@@ -50,7 +65,7 @@ class LanguageModel:
     start_token: bool = True
     """If False, decoding starts with the prompt's first token instead of id 0."""
     prefill_length: int | None = None
-    """How many tokens of a prompt `Network.prefill` takes at once, if the model has it."""
+    """How many tokens of a prompt `Network.prefill` takes at once."""
     left_padding: bool = False
     """Whether `Network.prefill` takes whole prompts, with negative ids as padding before them.
 
@@ -62,9 +77,15 @@ class LanguageModel:
     caveat: str | None = None
     """What makes this model's loss less than a true code length, if anything does."""
 
-    def network(self, parameters: Parameters) -> Any:
-        """Returns the `Network` that sampling drives."""
-        return self.abstract_model.bind(parameters)
+    @property
+    def opening(self) -> Sequence[int]:
+        """The ids that stand before running text, if the model has no start token."""
+        return [] if self.start_token else [self.tokenizer.end_id]
+
+    @property
+    def text_tokenizer(self) -> Tokenizer:
+        """The tokenizer without any ids that the model adds."""
+        return self.tokenizer
 
     def spelled(self, before: int, ids: list[int]) -> list[int]:
         """Returns the ids that new ones stand for, given the id before them."""

@@ -1,14 +1,16 @@
 """Scores text: every token once, each document from a fresh row, in overlapping windows."""
 
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from jax.sharding import Mesh
+from jaxtyping import Array, Bool, Int
 
+from longloom.common.language.network import Network
 from longloom.common.nn.parameters import AbstractModel, Parameters
-from longloom.common.parallel import meshes
+from longloom.common.training.scorer import Scorer
 from longloom.datasets.text.corpus import Corpus, count_within
 
 _SHORTEST_ROW = 64
@@ -51,41 +53,54 @@ def summarize(nats: float, tokens: int, text_bytes: int) -> dict[str, float]:
     }
 
 
-class Scorer:
-    def __init__(
-        self, abstract_model: AbstractModel[Any], mesh: Mesh, batch_size: int | None = None
-    ):
-        def summed(parameters: Parameters, rows: Any) -> Any:
-            tokens, real, scored = rows
-            return abstract_model.bind(parameters).score(tokens, real).sum(axis=1, where=scored)
+class Windows(NamedTuple):
+    tokens: Int[Array, "batch time"]
+    real: Bool[Array, "batch time"]
+    scored: Bool[Array, "batch time"]
 
-        self._summed = meshes.by_rows(summed, mesh)
-        self._devices, self._batch_size = mesh.size, batch_size
 
-    def __call__(
-        self, parameters: Parameters, corpus: Corpus, windows: np.ndarray, longest_row: int
-    ) -> tuple[float, int, int]:
-        """Returns the loss in nats, and the tokens and bytes that it covers."""
-        nats, count, text_bytes, pending = 0.0, 0, 0, np.zeros(0)
-        for tokens, real, scored in self._batches(corpus, windows, longest_row):
-            # Read one batch late, so that the device has work meanwhile.
-            previous, pending = pending, self._summed(parameters, (tokens, real, scored))
-            nats += np.asarray(previous).sum(dtype=np.float64)
-            count += int(scored.sum())
-            text_bytes += corpus.dataset.tokenizer.count_bytes(tokens[scored])
-        return float(nats + np.asarray(pending).sum(dtype=np.float64)), count, text_bytes
+def window_scorer(
+    network: Callable[[Parameters], Network], abstract_model: AbstractModel[Any], mesh: Mesh
+) -> Scorer[Windows]:
+    def score(parameters: Parameters, carried: None, rows: Windows) -> tuple[Array, None]:
+        losses = network(parameters).score(rows.tokens, rows.real)
+        return losses.sum(axis=1, where=rows.scored), None
 
-    def _batches(self, corpus: Corpus, windows: np.ndarray, longest_row: int) -> Iterator[Any]:
-        for length, group in _by_length(windows, longest_row):
-            rows = self._batch_size or self._devices * max(1, _TOKENS_PER_DEVICE // length)
-            rows += -rows % self._devices
-            for i in range(0, len(group), rows):
-                tokens = np.zeros((rows, length), np.int32)
-                real, scored = np.zeros((2, rows, length), bool)
-                for row, (start, first, stop) in enumerate(group[i : i + rows]):
-                    tokens[row, : stop - start] = corpus.dataset.read(start, stop)
-                    real[row, : stop - start] = scored[row, first - start : stop - start] = True
-                yield tokens, real, scored
+    return Scorer(score, abstract_model, mesh)
+
+
+def add_up(scores: Iterable[tuple[Windows, np.ndarray]], corpus: Corpus) -> tuple[float, int, int]:
+    """Returns the loss in nats, and the tokens and bytes that it covers."""
+    nats, tokens, text_bytes = 0.0, 0, 0
+    for rows, sums in scores:
+        nats += float(sums.sum(dtype=np.float64))
+        tokens += int(rows.scored.sum())
+        text_bytes += corpus.dataset.tokenizer.count_bytes(np.asarray(rows.tokens[rows.scored]))
+    return nats, tokens, text_bytes
+
+
+def batches(
+    corpus: Corpus,
+    windows: np.ndarray,
+    longest_window: int,
+    devices: int,
+    batch_size: int | None = None,
+    opening: Sequence[int] = (),
+) -> Iterator[Windows]:
+    """Each row has the ids of `opening`, which are not scored, and then a window."""
+    for length, group in _by_length(windows, longest_window):
+        rows = batch_size or devices * max(1, _TOKENS_PER_DEVICE // length)
+        rows += -rows % devices
+        for i in range(0, len(group), rows):
+            tokens: Any = np.zeros((rows, len(opening) + length), np.int32)
+            real, scored = np.zeros((2, *tokens.shape), bool)
+            tokens[:, : len(opening)] = opening
+            for row, (start, first, stop) in enumerate(group[i : i + rows]):
+                end = len(opening) + stop - start
+                tokens[row, len(opening) : end] = corpus.dataset.read(start, stop)
+                real[row, :end] = True
+                scored[row, end - (stop - first) : end] = True
+            yield Windows(tokens, real, scored)
 
 
 def _by_length(windows: np.ndarray, longest_row: int) -> Iterator[tuple[int, np.ndarray]]:

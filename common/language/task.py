@@ -6,16 +6,28 @@ from typing import Any
 from longloom.common.base import settings
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike
-from longloom.common.hardware import Hardware
+from longloom.common.training.pretrained import Pretrained
 from longloom.common.training.task import Task
-from longloom.datasets.text.opening import Splits, open_splits
-from longloom.tokenize.load import inherit_tokenizer
+from longloom.datasets.text.opening import open_splits
 from longloom.tokenize.tokenizer import Tokenizer
 
 
 class LanguageTask(Task):
-    def __init__(self, config: Any, splits: Splits, grow_vocabulary: bool):
-        needed = splits.tokenizer.vocab_size
+    def __init__(
+        self,
+        config: Any,
+        pretrained: Pretrained | None,
+        *,
+        data: PathLike | None,
+        dev: PathLike | None,
+        tokenizer: Tokenizer | None,
+        encoding: str,
+        grow_vocabulary: bool,
+    ):
+        if pretrained:
+            tokenizer = pretrained.tokenizer(tokenizer)
+        self.splits = open_splits(data, dev, tokenizer, encoding)
+        needed = self.splits.tokenizer.vocab_size
         if config.model.vocab_size < needed:
             require(
                 grow_vocabulary,
@@ -23,20 +35,8 @@ class LanguageTask(Task):
                 f"model.vocab_size={config.model.vocab_size}.",
             )
             config = settings.override(config, {"model.vocab_size": needed})
-        self.config, self.splits, self.fingerprints = config, splits, splits.fingerprints
+        self.config, self.pretrained = config, pretrained
+        self.fingerprints = self.splits.fingerprints
 
     def save_assets(self, folder: Path) -> None:
         self.splits.tokenizer.save(folder / "tokenizer")
-
-
-def open_text(
-    data: PathLike | None,
-    dev: PathLike | None,
-    tokenizer: Tokenizer | None,
-    earlier_run: PathLike | None,
-    encoding: str,
-    hardware: Hardware,
-) -> Splits:
-    """Starts the devices first, so that a missing one is reported before text is prepared."""
-    hardware.start()
-    return open_splits(data, dev, inherit_tokenizer(earlier_run, tokenizer), encoding)

@@ -10,15 +10,15 @@ from flax import nnx
 from longloom.common.base.errors import first_few, require
 
 Parameters = dict[str, Any]
-Model = TypeVar("Model", bound=nnx.Module)
+Model = TypeVar("Model", covariant=True)
 
 
-def _variables(model: nnx.Module) -> dict[str, Any]:
+def _variables(model: Any) -> dict[str, Any]:
     flat = nnx.to_flat_state(nnx.state(model))
     return {".".join(map(str, path)): variable for path, variable in flat}
 
 
-def parameters_of(model: nnx.Module) -> Parameters:
+def parameters_of(model: Any) -> Parameters:
     return {name: variable.get_value() for name, variable in _variables(model).items()}
 
 

@@ -79,10 +79,11 @@ class Checkpoints:
             parameters |= read_arrays(part)
         return parameters
 
-    def training_state(self, step: int, like: Any) -> Any:
+    def training_state(self, step: int, like: Any, defaults: Any = None) -> Any:
         """Returns the rest of the state, in the form of the tree `like`."""
         path = self._path(self._first_sound([step])) / "training"
-        stored, names = read_arrays(path) if path.exists() else {}, list(_by_name(like))
+        stored = _by_name(defaults) | (read_arrays(path) if path.exists() else {})
+        names = list(_by_name(like))
         require(
             set(stored) >= set(names),
             f"The optimizer state in {self._path(step)} does not fit. Go on with the optimizer and "

@@ -1,8 +1,8 @@
 """The one training loop: stepping, evaluation, saving, resuming, signals and progress.
 
-A step's figures are read after the next step has been handed to the device, so the device waits
+A step's metrics are read after the next step has been handed to the device, so the device waits
 for neither input nor logging. The queue is drained before anything is evaluated or saved. Every
-decision rests on what all processes know alike: the figures, the position and the pulse.
+decision rests on what all processes know alike: the metrics, the position and the clock.
 """
 
 import collections
@@ -16,16 +16,18 @@ import grain
 import jax
 from jax.sharding import Mesh
 
+from longloom.common.base import settings
 from longloom.common.base.errors import Interrupted, require
-from longloom.common.base.files import PathLike
 from longloom.common.base.logs import log
 from longloom.common.hardware import Hardware, explain_out_of_memory
 from longloom.common.parallel import processes
 from longloom.common.parallel.compiling import release_freed_memory
 from longloom.common.parallel.meshes import describe_mesh, own_rows
 from longloom.common.runs.checkpoints import Position
-from longloom.common.runs.run_folder import RunFolder, default_workdir
+from longloom.common.runs.run_folder import RunFolder
 from longloom.common.training.clock import SyncedClock
+from longloom.common.training.config import BUDGETS
+from longloom.common.training.memory import check_step
 from longloom.common.training.reporting import NullReporter, Reporter
 from longloom.common.training.signals import deferred_signals
 from longloom.common.training.starting import starting_point
@@ -40,11 +42,13 @@ _PREFETCH = grain.ReadOptions(num_threads=1, prefetch_buffer_size=4)
 
 @dataclasses.dataclass(frozen=True)
 class Outcome:
-    """A finished run: its folder, its last step, and that step's figures on held-out data."""
+    """A finished run: its folder, its last step, and that step's metrics on held-out data."""
 
     workdir: Path
     step: int
     dev: dict[str, float]
+    held_out: bool = True
+    """False if the data was too small to hold any out, and `dev` is of the training data."""
 
 
 def training_mesh(task: Task, hardware: Hardware) -> Mesh:
@@ -52,33 +56,36 @@ def training_mesh(task: Task, hardware: Hardware) -> Mesh:
     return hardware.build_mesh(task.abstract_model.size, training.batch_size // training.accumulate)
 
 
-def run_training(
-    task: Task,
-    workdir: PathLike | None,
-    hardware: Hardware,
-    init_from: PathLike | None = None,
-    with_optimizer: bool = False,
-) -> Outcome:
-    """Trains until the budget is spent, from the folder's last checkpoint if it has one.
-
-    Otherwise it starts from the weights of `init_from`, and on request its optimizer and step.
-    """
+def run_training(task: Task, folder: RunFolder, hardware: Hardware) -> Outcome:
+    """Trains until the budget is spent, from the folder's last checkpoint if it has one."""
     require(
         hardware.dtype != "float16" or task.config.optimizer.loss_scaling,
         "float16 needs optimizer.loss_scaling, which spout_lm sets. Use --dtype bfloat16.",
     )
-    train_step = TrainStep(task, mesh := training_mesh(task, hardware))
-    folder = RunFolder(default_workdir(task, init_from) if workdir is None else workdir)
-    with folder.claim(task), explain_out_of_memory(task.memory_advice):
-        size, frozen = (
-            task.abstract_model.size,
-            sum(task.abstract_model.shapes[n].size for n in task.frozen),
-        )
-        trained = f"{size - frozen:,} of {size:,}" if frozen else f"{size:,}"
-        log.info(f"Training {trained} parameters on {describe_mesh(mesh)} in {folder.path}.")
-        start = starting_point(task, train_step, folder, init_from, with_optimizer)
+    mesh = training_mesh(task, hardware)
+    train_step = TrainStep(task, mesh)
+    refitted = _budget_has_changed(task, folder)
+    with folder.claim(task.describe(), task.save_assets), explain_out_of_memory(task.memory_advice):
+        log.info(f"Training {_count(task)} parameters on {describe_mesh(mesh)} in {folder.path}.")
+        if refitted:
+            log.info("The budget has changed, so the rest of the schedule is refitted to it.")
+        folder.checkpoints.keep(task.config.training.keep_last, task.config.training.keep_hours)
+        start = starting_point(task, train_step, folder.checkpoints)
         with contextlib.ExitStack() as cleanup:
             return _Loop(task, folder, train_step, start, cleanup).run()
+
+
+def _budget_has_changed(task: Task, folder: RunFolder) -> bool:
+    if not folder.checkpoints.steps():
+        return False
+    before, now = folder.describe()["config"], settings.flatten(task.config)
+    return any(before[name] != now[name] for name in BUDGETS)
+
+
+def _count(task: Task) -> str:
+    size = task.abstract_model.size
+    frozen = sum(task.abstract_model.shapes[name].size for name in task.frozen)
+    return f"{size - frozen:,} of {size:,}" if frozen else f"{size:,}"
 
 
 class _Loop:
@@ -127,7 +134,7 @@ class _Loop:
         if not self._dev or at.evaluated < self._progress():
             self._evaluate()
         self._save(wait=True)
-        return Outcome(self._folder.path, at.step, self._dev)
+        return Outcome(self._folder.path, at.step, self._dev, self._task.holds_out)
 
     def _progress(self) -> float:
         return self._training.progress(self._at.step, self._at.seconds)
@@ -145,13 +152,15 @@ class _Loop:
             while not self._stopping():
                 step = self._at.step + len(self._queue)
                 ahead = self._at.seconds + len(self._queue) * min(self._step_seconds)
-                if (progress := self._training.progress(step, ahead)) >= end:
+                progress = self._training.progress(step, ahead)
+                if progress >= end:
                     if not self._queue:
                         break
                     self._finish_steps(phase)
                     continue
                 rate = self._task.config.schedule.rate(step, progress)
-                take_step = self._compiled(batch := next(batches), phase)
+                batch = next(batches)
+                take_step = self._compiled(batch, phase)
                 self._state, metrics = take_step(self._state, batch, step, rate)
                 self._queue.append((metrics, rate, self._clock.send()))
                 evaluate, save = self._evaluation_due(step + 1, progress), self._save_due(step + 1)
@@ -170,14 +179,16 @@ class _Loop:
         if shapes not in self._steps:
             self._finish_steps(phase)
             self._steps[shapes] = self._train_step.compile(batch)
+            with processes.together():
+                check_step(self._steps[shapes], self._train_step.mesh, self._task)
             release_freed_memory()
             self._clock.restart()  # Compilation is not training time.
         return self._steps[shapes]
 
     def _batches(self, phase: Phase) -> Any:
         """Reads this process's rows ahead in a thread, from the current step."""
-        share, steps = own_rows(self._train_step.mesh), grain.MapDataset.range(self._at.step, 2**52)
-        placed = steps.map(lambda step: self._train_step.place_batch(phase.read(step, share)))
+        shard, steps = own_rows(self._train_step.mesh), grain.MapDataset.range(self._at.step, 2**52)
+        placed = steps.map(lambda step: self._train_step.place_batch(phase.read(step, shard)))
         return iter(placed.to_iter_dataset(_PREFETCH))
 
     def _finish_steps(self, phase: Phase, leave: int = 0) -> None:
@@ -227,7 +238,8 @@ class _Loop:
         self._clock.tick()
         at.evaluated = self._progress()
         shown = (f"{name} {value:.3f}" for name, value in self._dev.items() if type(value) is float)
-        log.info(f"Held out at step {at.step}: {', '.join(shown)}.")
+        data = "Held out" if self._task.holds_out else "On the training data"
+        log.info(f"{data} at step {at.step}: {', '.join(shown)}.")
         if at.step > self._saved.step:
             self._reporter.evaluation(at.step, found)
             at.evaluations_since_best += 1

@@ -62,11 +62,9 @@ class TrainStep:
             donate_argnums=0,
         )
 
-    def initial_state(self, parameters: Parameters | None = None) -> TrainState:
+    def initial_state(self) -> TrainState:
         abstract_model, seed = self._task.abstract_model, self._task.config.training.seed
-        given = meshes.place_parameters(
-            parameters or self._task.first_parameters(), abstract_model, self.mesh
-        )
+        given = meshes.place_parameters(self._task.first_parameters(), abstract_model, self.mesh)
         parameters = abstract_model.initialize(seed, given, self._layout)
         return jax.jit(self._around, out_shardings=self.layout)(parameters)
 
@@ -82,7 +80,7 @@ class TrainStep:
         return self._jitted.trace(self.abstract_state, batch, 0, 0.0)
 
     def compile(self, batch: Any) -> Any:
-        """Returns a function of (state, batch, step, rate) that gives (state, figures)."""
+        """Returns a function of (state, batch, step, rate) that gives (state, metrics)."""
         return self.trace(batch).lower().compile()
 
     def state_bytes_per_device(self) -> int:
@@ -143,9 +141,8 @@ class TrainStep:
         carried = jax.tree.map(lambda x: jnp.where(jnp.isfinite(x), x, jnp.zeros_like(x)), carried)
         scaled = state.loss_scale and state.loss_scale.next(finite)
         metrics = StepMetrics(loss, summed.tokens, norm, summed.more, ~finite, state.loss_scale)
-        return TrainState(
-            state.parameters | trained, optimizer, state.key, carried, scaled
-        ), metrics
+        parameters = state.parameters | trained
+        return TrainState(parameters, optimizer, state.key, carried, scaled), metrics
 
     def _on_one_group(self, parameters: Parameters, key: Array, scale: Array, by_rows: Any) -> Any:
         trained = self._trained(parameters)
@@ -185,6 +182,7 @@ class TrainStep:
         return (grads, jax.lax.psum(sums[1], ROW_AXES)), carried
 
     def _gathered(self, name: str, part: Array) -> Array:
-        if FSDP not in (split := tuple(self._splits[name])):
+        split = tuple(self._splits[name])
+        if FSDP not in split:
             return part
         return jax.lax.all_gather(part, FSDP, axis=split.index(FSDP), tiled=True)

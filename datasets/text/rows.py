@@ -14,10 +14,10 @@ _CROP_SHARE = 0.98
 
 
 class Rows(NamedTuple):
-    """Ids, with `real` False at padding. The last axis is time."""
+    """Ids, with `real` False at padding, on the host or a device. The last axis is time."""
 
-    tokens: np.ndarray
-    real: np.ndarray
+    tokens: Any
+    real: Any
 
 
 def packed_rows(corpus: Corpus, length: int, seed: int) -> grain.MapDataset[Rows]:

@@ -1,14 +1,22 @@
 """Meliad's command line. gin_names.py has its bindings, and configs/ its config files."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from longloom.common.base import settings
-from longloom.common.base.bindings import Binding, read_bindings
+from longloom.common.base.bindings import read_bindings
+from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike
 from longloom.common.base.flags import Flag, Flags
+from longloom.common.base.logs import log
+from longloom.common.base.remote import local
 from longloom.common.base.resources import packaged
-from longloom.htrans.config import QUIRKS, HtransConfig
+from longloom.common.base.settings import Settings
+from longloom.common.hardware import Hardware
+from longloom.datasets.store.prepare import is_dataset
+from longloom.htrans.compat import gin_names, named_datasets
+from longloom.htrans.config import HtransConfig
 
 SEARCH_FLAG = Flag("gin_search_paths", str, "Folders with gin files, separated by commas.")
 FLAGS = [
@@ -18,44 +26,69 @@ FLAGS = [
     Flag("default_data_dir", str, "The folder that holds enwik8/ or pg19/."),
 ]
 BASE = "base_htrans.gin"
-
-# What Meliad does without being told to.
-_MELIAD = {
-    "model.quirks": QUIRKS,
-    "model.layout": "dual",
-    "model.feedback": True,
-    "training.seed": 42,
-    "optimizer.epsilon": 1e-8,
-    "optimizer.decay_all": True,
-}
+PRESET = "meliad"
+# A command that was typed in a checkout, Meliad's or ours, may name a file by its whole path.
+_CHECKOUT_PATH = re.compile(r".*(transformer|htrans)/configs/")
 
 
-def meliad_defaults() -> HtransConfig:
-    return settings.override(HtransConfig(), _MELIAD)
+def translate(flags: Flags) -> tuple[Flags, Settings]:
+    """Returns the flags, with what Meliad binds in gin but we take from flags."""
+    require(not (flags.init_from and flags.load_dir), "Give --init_from or --load_dir, not both.")
+    flags = flags.with_aliases(steps="num_steps")
+    if flags.load_dir and _is_run(flags.load_dir):
+        flags = flags.replace(init_from=flags.load_dir)  # It brings its settings alike.
+    flags = flags.replace(gin_file=short_names(flags.gin_file))
+    flags = flags.replace(gin_folders=folders(flags.gin_search_paths))
+    cause = _meliads_mark(flags)
+    if cause:
+        log.info(f"{cause} is Meliad's, so the run starts from Meliad's defaults and quirks.")
+        flags = flags.replace(preset=PRESET)
+    if flags.preset == PRESET:
+        flags = flags.with_defaults(gin_file=[BASE])
+    bound = gin_names.flag_values(read_bindings(flags.gin_file, flags.gin_param, flags.gin_folders))
+    flags = flags.with_defaults(
+        dtype=bound.dtype, mesh=bound.mesh, default_data_dir=bound.data_directory
+    )
+    if bound.rows_per_device is None:
+        return flags, {}
+    devices = Hardware.from_flags(flags).counted_devices()
+    return flags, {"training.batch_size": bound.rows_per_device * devices}
 
 
-def read(
-    files: Sequence[PathLike], parameters: Sequence[str], search_paths: str | None = None
-) -> dict[str, Binding]:
-    """Reads bindings, looking for files where the user says and then among our own."""
-    search = [Path(path) for path in (search_paths or "").split(",") if path]
-    ours = packaged("htrans/compat/configs")
-    # A command that was typed in Meliad's checkout may name its files by their whole path.
-    names = [
-        str(f) if Path(f).exists() else str(f).rpartition("transformer/configs/")[2] for f in files
-    ]
-    return read_bindings(names, parameters, [*search, ours])
+def with_named_dataset(flags: Flags, config: HtransConfig) -> Flags:
+    """Fills in the files and the tokenizer that `data.dataset` stands for."""
+    if flags.train is None:
+        train, dev = named_datasets.sources(config, flags.default_data_dir)
+        flags = flags.with_defaults(train=train, dev=dev)
+    has_tokenizer = flags.tokenizer or flags.init_from or flags.load_dir or is_dataset(flags.train)
+    if flags.preset == PRESET and not has_tokenizer:
+        return flags.replace(tokenizer=named_datasets.tokenizer_name(config))
+    return flags
 
 
-def is_meliad(flags: Flags) -> str | None:
+def short_names(files: Sequence[PathLike]) -> list[str]:
+    return [str(x) if Path(x).exists() else _CHECKOUT_PATH.sub("", str(x)) for x in files]
+
+
+def folders(search_paths: str | None) -> list[Path]:
+    """Files are looked for where the user says, and then among our own."""
+    users = [Path(path) for path in (search_paths or "").split(",") if path]
+    return [*users, packaged("htrans/compat/configs")]
+
+
+def _is_run(path: PathLike) -> bool:
+    return (local(path) / "run.json").exists()
+
+
+def _meliads_mark(flags: Flags) -> str | None:
     """Returns the flag or binding that marks a command as one of Meliad's, if there is one."""
-    if flags.preset is not None:
+    has_own_settings = flags.init_from and not flags.gin_file and _is_run(flags.init_from)
+    if flags.preset is not None or has_own_settings:
         return None
-    theirs = [f"--{flag.name}" for flag in FLAGS if getattr(flags, flag.name) is not None]
-    ours = settings.flatten(HtransConfig())
-    bindings = read(flags.gin_file, flags.gin_param, flags.gin_search_paths)
-    sections = {name.partition(".")[0] for name in ours}
-    theirs += [
-        name for name in bindings if name.partition(".")[0] not in sections and name != name.lower()
+    sections = {name.partition(".")[0] for name in settings.flatten(HtransConfig())}
+    bindings = [
+        name
+        for name in read_bindings(flags.gin_file, flags.gin_param, flags.gin_folders)
+        if name.partition(".")[0] not in sections and name != name.lower()
     ]
-    return next(iter(theirs), None)
+    return next(iter(flags.given(FLAGS) + bindings), None)

@@ -1,7 +1,7 @@
 """Translates Meliad's gin bindings into our settings."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from longloom.common.base import settings
@@ -147,17 +147,29 @@ _DIALECT = Dialect(
 )
 
 
-class Translation(NamedTuple):
-    """Changes to settings, and what Meliad binds but we take from flags."""
+class FlagValues(NamedTuple):
+    """What Meliad binds in gin, and we take from flags."""
 
-    changes: dict[str, Any]
     dtype: str | None
+    mesh: str | None
     rows_per_device: int | None
-    one_device: bool
     data_directory: str | None
 
 
-def translate(bindings: Mapping[str, Binding], start: HtransConfig) -> Translation:
+def flag_values(bindings: Mapping[str, Binding]) -> FlagValues:
+    values = {name: binding.value for name, binding in bindings.items()}
+    rows = values.get("TransformerTaskConfig.batch_size")
+    require(rows is None or type(rows) is int, f"batch_size={rows!r} must be a whole number.")
+    return FlagValues(
+        dtype=values.get("TransformerLayer.dtype", values.get("DecoderStack.dtype")),
+        mesh="data=1" if values.get("Trainer.replicate_mode") is False else None,
+        rows_per_device=rows,
+        data_directory=values.get("set_default_data_directory.directory_name"),
+    )
+
+
+def translate(bindings: Mapping[str, Binding], start: HtransConfig) -> dict[str, Any]:
+    """Returns the changes to `start` that the bindings, ours or Meliad's, stand for."""
     unused = [name for name in bindings if name.isupper() and "." not in name]
     for name in unused:  # One of the base's is no mistake, if later bindings have made it idle.
         require(
@@ -173,15 +185,7 @@ def translate(bindings: Mapping[str, Binding], start: HtransConfig) -> Translati
         changes = part(values, now) | changes
     if "memory_on_tpu_factory.num_heads" in values and now["model.memory_layers"]:
         _check_memory(values, now)
-    rows = values.get("TransformerTaskConfig.batch_size")
-    require(rows is None or type(rows) is int, f"batch_size={rows!r} must be a whole number.")
-    return Translation(
-        changes,
-        dtype=values.get("TransformerLayer.dtype", values.get("DecoderStack.dtype")),
-        rows_per_device=rows,
-        one_device=values.get("Trainer.replicate_mode") is False,
-        data_directory=values.get("set_default_data_directory.directory_name"),
-    )
+    return changes
 
 
 def _layers(values: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any]:
@@ -190,15 +194,23 @@ def _layers(values: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any]
         values.get(f"TransformerLayer.recurrent_{x}") for x in ("single_gate", "skip_ffn")
     )
     require(not (single and skip), "recurrent_single_gate and recurrent_skip_ffn conflict.")
-    if (single, skip) != (None, None):
-        implied["model.layout"] = "single" if single else "skip" if skip else "dual"
-    implied["model.dropout_places"] = tuple(
-        ours
+    if single or skip:
+        implied["model.layout"] = "single" if single else "skip"
+    elif (single, skip) != (None, None):
+        implied["model.layout"] = "dual"
+    places = {
+        ours: values[f"TransformerBase.{theirs}_dropout"]
         for theirs, ours in _DROPOUTS.items()
-        if values.get(f"TransformerBase.{theirs}_dropout", ours in now["model.dropout_places"])
-    )
-    if activation := values.get(name := "transformer_ffn/MLP.hidden_activation"):
-        require_choice(name, activation, _ACTIVATIONS)
+        if f"TransformerBase.{theirs}_dropout" in values
+    }
+    if places:
+        implied["model.dropout_places"] = tuple(
+            place
+            for place in DROPOUT_PLACES
+            if places.get(place, place in now["model.dropout_places"])
+        )
+    activation = _choice(values, "transformer_ffn/MLP.hidden_activation", _ACTIVATIONS)
+    if activation:
         implied["model.activation"] = _ACTIVATIONS[activation]
     if values.get("DecoderStack.final_mlp_factory"):
         require(
@@ -215,13 +227,13 @@ def _layers(values: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any]
 def _trainer(values: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any]:
     implied: dict[str, Any] = {}
     for theirs, ours in {"test_every": "eval_every", "checkpoint_every": "save_every"}.items():
-        if (period := values.get(f"Trainer.{theirs}_steps")) is not None:
+        period = values.get(f"Trainer.{theirs}_steps")
+        if period is not None:
             implied[f"training.{ours}"] = period or 2**31  # 0 leaves only the end of the run.
     if steps := values.get("Trainer.num_test_steps"):
         rows = values.get("TransformerTaskConfig.batch_size", now["training.batch_size"])
         implied["training.eval_tokens"] = _product(steps, rows, now["model.segment"])
-    if method := values.get(name := "DecoderOnlyLanguageModel.sample_method"):
-        require_choice(name, method, ("sample", "greedy"))
+    if method := _choice(values, "DecoderOnlyLanguageModel.sample_method", ("sample", "greedy")):
         implied["data.sample_temperature"] = float(method == "sample")
     return implied
 
@@ -236,13 +248,11 @@ def _schedule(values: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, An
         }
 
     multipliers = [values.get("Trainer.learning_rate_multiplier", 1.0)]
-    if kind := values.get(name := "Trainer.optimizer_factory"):
-        require_choice(name, kind, _OPTIMIZERS)
+    if kind := _choice(values, "Trainer.optimizer_factory", _OPTIMIZERS):
         optimizer, usual, names = _OPTIMIZERS[kind]
         implied |= {"optimizer.name": optimizer, **arguments(kind, names, "optimizer")}
         multipliers.append(values.get(f"{kind}.learning_rate", usual))
-    if kind := values.get(name := "Trainer.learning_rate_schedule"):
-        require_choice(name, kind, _SCHEDULES)
+    if kind := _choice(values, "Trainer.learning_rate_schedule", _SCHEDULES):
         factor, names = _SCHEDULES[kind]
         implied |= {
             "schedule.factors": f"constant * linear_warmup * {factor}",
@@ -276,6 +286,13 @@ def _check_memory(values: Mapping[str, Any], now: Mapping[str, Any]) -> None:
             value == now[ours],
             f"memory_on_tpu_factory.{theirs}={value} must equal {ours}={now[ours]}.",
         )
+
+
+def _choice(values: Mapping[str, Any], name: str, choices: Iterable[str]) -> str | None:
+    value = values.get(name)
+    if value:
+        require_choice(name, value, choices)
+    return value
 
 
 def _product(*numbers: Any) -> Any:

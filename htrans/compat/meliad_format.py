@@ -1,5 +1,6 @@
 """Reads Meliad's checkpoints: Flax msgpack files with parameters, optimizer slots and a step."""
 
+import functools
 import re
 from pathlib import Path
 from typing import Any
@@ -12,11 +13,11 @@ from longloom.common.base.errors import UserError, require
 from longloom.common.base.files import PathLike
 from longloom.common.base.logs import log
 from longloom.common.base.remote import local
-from longloom.common.nn.parameters import AbstractModel, Parameters
+from longloom.common.nn.parameters import Parameters
 from longloom.common.runs.checkpoints import Position
-from longloom.common.runs.run_folder import write_imported
+from longloom.common.runs.imported import write_imported
 from longloom.common.training.optimizers import build_optimizer
-from longloom.common.training.step import TrainState
+from longloom.common.training.pretrained import Pretrained, Tensors
 from longloom.htrans.compat import named_datasets
 from longloom.htrans.config import FAMILY, HtransConfig
 from longloom.htrans.model import abstract_model
@@ -64,27 +65,71 @@ _SLOTS = {
 }
 
 
+def open_checkpoint(source: PathLike, config: HtransConfig) -> Pretrained:
+    """It says nothing of the model's sizes, so `config` must have them."""
+    path = _newest(local(source))
+
+    def tensors() -> Tensors:
+        _, stored, _ = read()
+        theirs = {_our_name(name): name for name in stored}
+        parameters = {name: _our_form(name, stored[there]) for name, there in theirs.items()}
+        abstract_model(config.model).check(parameters, path, aliases=theirs)
+        return parameters.items()
+
+    def optimizer(like: Any) -> tuple[int, Any]:
+        step, stored, slots = read()
+        theirs = {_our_name(name): name for name in stored}
+
+        def filled(place: Any, leaf: Any) -> np.ndarray:
+            if not leaf.shape:
+                return np.array(step, leaf.dtype)
+            name, slot = place[-1].key, _SLOTS[place[-2].name]
+            return _our_form(name, slots[f"{theirs[name]}/{slot}"]).reshape(leaf.shape)
+
+        try:
+            return step, jax.tree.map_with_path(filled, like)
+        except (KeyError, ValueError):
+            raise _OtherOptimizer(
+                f"The optimizer state in {path} does not fit {config.optimizer.name}.", step
+            ) from None
+
+    read = functools.cache(functools.partial(_read, path))
+    return Pretrained(name=source, settings={}, tensors=tensors, optimizer=optimizer)
+
+
 def import_checkpoint(
     source: PathLike, workdir: PathLike, config: HtransConfig, tokenizer: Tokenizer | None
 ) -> None:
     """Writes a run folder. It has the optimizer too, if that is the one that `config` names."""
-    path = _newest(local(source))
+    checkpoint, model = open_checkpoint(source, config), abstract_model(config.model)
+    parameters = dict(checkpoint.tensors())
+    like = jax.eval_shape(build_optimizer(config.optimizer, model.axes, 1.0).init, model.shapes)
+    assert checkpoint.optimizer
+    try:
+        step, optimizer = checkpoint.optimizer(like)
+    except _OtherOptimizer as error:
+        log.warning(f"The optimizer is not {config.optimizer.name}, so only weights are imported.")
+        step, optimizer = error.step, None
+    tokenizer = tokenizer or usual_tokenizer(config)
+    state = {"optimizer": optimizer}
+    write_imported(workdir, FAMILY, config, parameters, Position(step=step), tokenizer, state)
+
+
+class _OtherOptimizer(UserError):
+    def __init__(self, message: str, step: int):
+        super().__init__(message)
+        self.step = step
+
+
+def _read(path: Path) -> tuple[int, Parameters, Parameters]:
+    """Returns the step, the parameters and the optimizer's slots, under Meliad's names."""
     try:
         saved = serialization.msgpack_restore(path.read_bytes())["optimizer"]
-        step = int(saved["state"]["step"])
         stored = traverse_util.flatten_dict(saved["target"]["decoder"], sep="/")
         slots = traverse_util.flatten_dict(saved["state"]["param_states"]["decoder"], sep="/")
+        return int(saved["state"]["step"]), stored, slots
     except (ValueError, LookupError, TypeError, AssertionError) as error:
         raise UserError(f"{path} is not a Meliad checkpoint: {error!r}.") from None
-    theirs = {_our_name(name): name for name in stored}
-    parameters = {name: _our_form(name, stored[there]) for name, there in theirs.items()}
-    model = abstract_model(config.model)
-    model.check(parameters, path, aliases=theirs)
-    state = _training_state(
-        config, model, step, {n: _slots_of(slots, t) for n, t in theirs.items()}
-    )
-    tokenizer = tokenizer or _usual_tokenizer(config)
-    write_imported(workdir, FAMILY, config, parameters, Position(step=step), tokenizer, state)
 
 
 def _newest(path: Path) -> Path:
@@ -105,30 +150,7 @@ def _our_form(name: str, array: np.ndarray) -> np.ndarray:
     return np.array(array.T if name.endswith("distance.weights") else array, np.float32)
 
 
-def _slots_of(slots: Parameters, name: str) -> dict[str, np.ndarray]:
-    return {ours: slots[f"{name}/{x}"] for ours, x in _SLOTS.items() if f"{name}/{x}" in slots}
-
-
-def _training_state(
-    config: HtransConfig, model: AbstractModel[Any], step: int, slots: dict[str, Parameters]
-) -> TrainState | None:
-    def filled(path: Any, like: Any) -> np.ndarray:
-        if not like.shape:
-            return np.array(step, like.dtype)
-        name = path[-1].key
-        slot = _our_form(name, slots[name][path[-2].name])
-        return slot.reshape(like.shape)
-
-    empty = jax.eval_shape(build_optimizer(config.optimizer, model.axes, 1.0).init, model.shapes)
-    try:
-        optimizer = jax.tree.map_with_path(filled, empty)
-    except (KeyError, ValueError):
-        log.warning(f"The optimizer is not {config.optimizer.name}, so only weights are imported.")
-        return None
-    return TrainState({}, optimizer, None, None)  # type: ignore[arg-type]
-
-
-def _usual_tokenizer(config: HtransConfig) -> Tokenizer:
+def usual_tokenizer(config: HtransConfig) -> Tokenizer:
     size = config.model.vocab_size
     if config.data.dataset != "pg19_tokens":
         tokenizer = load_tokenizer(named_datasets.tokenizer_name(config))

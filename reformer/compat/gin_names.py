@@ -126,10 +126,8 @@ _DIALECT = Dialect(
 MODEL_CLASSES = ("ReformerLM", "LayerNorm", *ATTENTION)
 
 
-def translate(
-    bindings: Mapping[str, Binding], start: ReformerConfig, sequence_length: int | None = None
-) -> dict[str, Any]:
-    """Returns the changes to `start` that the bindings, ours or theirs, and the flag stand for."""
+def translate(bindings: Mapping[str, Binding], start: ReformerConfig) -> dict[str, Any]:
+    """Returns the changes to `start` that the bindings, ours or theirs, stand for."""
     ours, changes = settings.flatten(start), dict[str, Any]()
     for name, (value, place) in bindings.items():
         if name in _RENAMED_IF_SET and value:
@@ -139,10 +137,7 @@ def translate(
             changes[setting] = _choose(value, choices, f"{place}: {name}")
     changes |= _DIALECT.translate(bindings, ours)
     values = {name: binding.value for name, binding in bindings.items()}
-    changes = _implied(values, changes, ours) | changes
-    if sequence_length is not None:
-        changes["data.sequence_length"] = sequence_length
-    return changes
+    return _implied(values, changes, ours) | changes
 
 
 def _choose(value: Any, choices: Mapping[str, str], setting: str) -> Any:
@@ -161,7 +156,8 @@ def _implied(values: Mapping[str, Any], changes: dict[str, Any], ours: dict[str,
     if "ReformerLM.max_len" in values:
         implied["data.sequence_length"] = length
     for name, setting in _CHUNK_COUNTS.items():
-        if (count := values.get(name)) is not None:
+        count = values.get(name)
+        if count is not None:
             require(
                 type(count) is int and count > 0 and length % count == 0,
                 f"{name}={count!r} must divide ReformerLM.max_len={length}.",

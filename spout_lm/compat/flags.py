@@ -1,26 +1,29 @@
-"""The flags and parameter files that only the original trainer has, as ours."""
+"""The flags and parameter files that only GPTSAN's TensorFlow trainer has, as ours."""
 
 import json
 from pathlib import Path
 from typing import Any
 
 from longloom.common.base.errors import UserError, require, require_choice
-from longloom.common.base.flags import Flag, Flags, merge_flag
+from longloom.common.base.flags import Flag, Flags
 from longloom.common.base.logs import log
 from longloom.common.base.remote import local
+from longloom.common.base.settings import Settings
 from longloom.common.base.text import TextReader
 from longloom.datasets.records import VOCABULARY_FLAG
+from longloom.spout_lm.config import ModelConfig
 
 SAVED_PARAMETERS, VOCABULARY = "parameters.json", "ja-swe36k.txt"
+FROZEN_FLAG = Flag("ignore_parameters", str, "A JSON list of the TensorFlow names to freeze.")
 FLAGS = [
-    Flag("parameter_file", str, "The original's train_params.json."),
-    Flag("input_files", str, "The original's name for --train."),
+    Flag("parameter_file", str, "GPTSAN's train_params.json."),
+    Flag("input_files", str, "GPTSAN's name for --train."),
     VOCABULARY_FLAG,
-    Flag("clip_gradients", bool, "The original's: limit the gradient's norm to 0.01."),
-    Flag("use_bfloat16", bool, "The original's name for --dtype bfloat16."),
-    Flag("use_mixed_precision", bool, "The original's name for --dtype float16."),
-    Flag("max_training_step", int, "The original's name for --steps; 0 or less for no end."),
-    Flag("tpu_nodes", str, "The original's: any name means --platform tpu."),
+    Flag("clip_gradients", bool, "GPTSAN's: limit the gradient's norm to 0.01."),
+    Flag("use_bfloat16", bool, "GPTSAN's name for --dtype bfloat16."),
+    Flag("use_mixed_precision", bool, "GPTSAN's name for --dtype float16."),
+    Flag("max_training_step", int, "GPTSAN's name for --steps; 0 or less for no end."),
+    Flag("tpu_nodes", str, "GPTSAN's: any name means --platform tpu."),
 ]
 _PRESET, _PARAMETERS = "gptsan", "train_params.json"
 _OWN_FOLDER = "longloom"
@@ -49,26 +52,39 @@ _SETTINGS = {
 }
 
 
-def translate(flags: Flags) -> tuple[Flags, dict[str, Any]]:
-    """Returns the flags in our spelling, and the settings that the original's flags imply."""
-    flags, changes = Flags(**vars(flags)), dict[str, Any]()
-    theirs = [f"--{flag.name}" for flag in FLAGS if getattr(flags, flag.name) is not None]
-    merge_flag(flags, "train", flags.input_files, "--input_files")
-    merge_flag(flags, "tokenizer", flags.vocabulary, "--vocabulary")
-    merge_flag(flags, "steps", max(flags.max_training_step or 0, 0) or None, "--max_training_step")
-    merge_flag(flags, "platform", "tpu" if flags.tpu_nodes else None, "--tpu_nodes")
-    merge_flag(flags, "dtype", "bfloat16" if flags.use_bfloat16 else None, "--use_bfloat16")
-    half = "float16" if flags.use_mixed_precision else None
-    merge_flag(flags, "dtype", half, "--use_mixed_precision")
-    flags.original = theirs and flags.preset is None
-    if flags.original:
-        log.info(f"{theirs[0]} belongs to the original trainer, so the preset is `{_PRESET}`.")
-        flags.preset, flags.train = _PRESET, flags.train or "*.tfrecord"
-        flags.parameter_file = flags.parameter_file or (None if flags.init_from else _PARAMETERS)
-        flags.tokenizer = flags.tokenizer or (VOCABULARY if Path(VOCABULARY).is_file() else None)
+def translate(flags: Flags) -> tuple[Flags, Settings]:
+    """Returns the flags in our spelling, and the settings that GPTSAN's flags imply."""
+    theirs = flags.given(FLAGS)
+    flags = flags.with_aliases(train="input_files", tokenizer="vocabulary")
+    flags = flags.merged(
+        "steps", max(flags.max_training_step or 0, 0) or None, "--max_training_step"
+    )
+    if flags.tpu_nodes:
+        flags = flags.merged("platform", "tpu", "--tpu_nodes")
+    if flags.use_bfloat16:
+        flags = flags.merged("dtype", "bfloat16", "--use_bfloat16")
+    if flags.use_mixed_precision:
+        flags = flags.merged("dtype", "float16", "--use_mixed_precision")
+    as_script = bool(theirs) and flags.preset is None
+    if as_script:
+        log.info(f"{theirs[0]} belongs to GPTSAN's trainer, so the preset is `{_PRESET}`.")
+        flags = flags.with_defaults(
+            preset=_PRESET,
+            train="*.tfrecord",
+            parameter_file=None if flags.init_from else _PARAMETERS,
+            tokenizer=VOCABULARY if Path(VOCABULARY).is_file() else None,
+        )
+    changes: dict[str, Any] = {}
     if flags.parameter_file:
-        changes |= _read_parameters(local(flags.parameter_file), flags)
-    return flags, changes | ({"optimizer.clip_norm": 0.01} if flags.clip_gradients else {})
+        flags, changes = _read_parameters(local(flags.parameter_file), flags)
+    if flags.clip_gradients:
+        changes["optimizer.clip_norm"] = 0.01
+    if flags.ignore_parameters:
+        changes["frozen"] = _read(local(flags.ignore_parameters), list)
+    if as_script and flags.init_from is None:
+        # The script's vocabulary is the tokenizer's, and it has no spout unless asked.
+        changes = {"model.spout": "none", "model.vocab_size": ModelConfig.vocab_size} | changes
+    return flags, changes
 
 
 def saved_settings(path: Path) -> dict[str, Any]:
@@ -78,11 +94,7 @@ def saved_settings(path: Path) -> dict[str, Any]:
     return {"model.vocab_size": 36_000, "model.context": 1280, "model.ext_layers": 0} | sizes
 
 
-def read_frozen(path: Path) -> list[Any]:
-    return _read(path, list)
-
-
-def _read_parameters(path: Path, flags: Flags) -> dict[str, Any]:
+def _read_parameters(path: Path, flags: Flags) -> tuple[Flags, dict[str, Any]]:
     record, changes = _read(path, dict), dict[str, Any]()
     for name, section in record.items():
         require_choice(str(path), name, _SETTINGS)
@@ -98,10 +110,11 @@ def _read_parameters(path: Path, flags: Flags) -> dict[str, Any]:
     if output := record.get("train_params", {}).get("output_dir"):
         folder = Path(str(output)).expanduser()
         if (folder / SAVED_PARAMETERS).exists() and not flags.init_from:
-            log.info(f"{folder} holds a model of the original's, so training starts from it.")
-            flags.init_from, folder = folder, folder / _OWN_FOLDER
-        flags.workdir = flags.workdir or folder
-    return changes
+            log.info(f"{folder} holds a TensorFlow checkpoint, so training starts from it.")
+            flags = flags.replace(init_from=folder)
+            folder /= _OWN_FOLDER
+        flags = flags.with_defaults(workdir=folder)
+    return flags, changes
 
 
 def _section(record: object, name: str, path: Path) -> dict[str, Any]:
@@ -113,8 +126,9 @@ def _section(record: object, name: str, path: Path) -> dict[str, Any]:
 
 
 def _read(path: Path, kind: type) -> Any:
+    text = TextReader().text(path)
     try:
-        value = json.loads(text := TextReader().text(path))
+        value = json.loads(text)
     except (json.JSONDecodeError, RecursionError) as error:
         raise UserError(f"{path} is not valid JSON: {error}.") from None
     require(isinstance(value, kind), f"{path} must hold a JSON {kind.__name__}, not {text[:20]!r}.")

@@ -8,9 +8,11 @@ import numpy as np
 import safetensors.numpy
 
 from longloom.common.base import settings
+from longloom.common.training.pretrained import Tensors
 from longloom.spout_lm.compat import weight_names
+from longloom.spout_lm.compat.checkpoints import HUGGING_FACE_FIELDS, HUGGING_FACE_TYPE
 from longloom.spout_lm.config import SpoutConfig
-from longloom.spout_lm.pretrained import HUGGING_FACE_FIELDS, HUGGING_FACE_TYPE, Tensors, in_parts
+from longloom.spout_lm.pretrained import in_parts
 from longloom.tokenize.controls import ControlTokenizer
 from longloom.tokenize.japanese import tokenizer as japanese
 from longloom.tokenize.tokenizer import VOCABULARY_FILE, Tokenizer

@@ -3,8 +3,7 @@
 import os
 import sys
 
-from longloom.common.base.errors import require
-from longloom.common.base.errors import require_choice
+from longloom.common.base.errors import require, require_choice
 from longloom.common.base.flags import run_tool
 
 TOOLS = {

@@ -7,7 +7,7 @@ from longloom.common.language.network import LanguageModel
 from longloom.common.language.sampling import Request, Sampler, Sampling
 from longloom.common.nn.parameters import parameters_of
 from longloom.htrans.config import QUIRKS
-from longloom.htrans.load import reading_habits
+from longloom.htrans.load import decoding_options
 from longloom.htrans.model import abstract_model
 from longloom.tokenize.plain_ids import PlainIds
 from tests.htrans.small import EVERYTHING, WINDOW, build, read, tokens
@@ -48,7 +48,7 @@ def test_after_long_prompts_the_sampler_takes_what_the_full_pass_likes_best(quir
         tokenizer=tokenizer,
         mesh=Hardware().build_mesh(0),
         step=0,
-        **reading_habits(network.config),
+        **decoding_options(network.config),
     )
     prompts = [tokens(length, rows=1)[0] for length in (35, 50)]
     requests = [Request(prompt, 63 - len(prompt), 0) for prompt in prompts]

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from longloom.common.runs.checkpoints import Position
-from longloom.common.runs.run_folder import write_imported
+from longloom.common.runs.imported import write_imported
 from longloom.reformer.load import load
 from longloom.reformer.model import abstract_model
 from longloom.reformer.presets import preset

@@ -9,7 +9,8 @@ import numpy as np
 from longloom.common.nn.parameters import parameters_of
 from longloom.common.nn.rngs import RowRngs
 from longloom.common.runs.checkpoints import Position
-from longloom.common.runs.run_folder import RunFolder, write_imported
+from longloom.common.runs.imported import write_imported
+from longloom.common.runs.run_folder import RunFolder
 from longloom.spout_lm.config import ModelConfig, SpoutConfig
 from longloom.spout_lm.model import Inputs, abstract_model
 from longloom.tokenize.load import load_tokenizer

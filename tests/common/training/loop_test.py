@@ -19,9 +19,10 @@ from longloom.common.runs.checkpoints import Position
 from longloom.common.runs.metrics import MetricsLog
 from longloom.common.runs.run_folder import RunFolder
 from longloom.common.training import loss_scaling
+from longloom.common.training.config import RunConfig, with_implied
 from longloom.common.training.loop import run_training
 from longloom.common.training.loss_scaling import LossScale
-from longloom.common.training.task import LossSum, Phase, RunConfig, Task, with_implied
+from longloom.common.training.task import LossSum, Phase, Task
 
 SETTINGS = {
     "training.steps": 12,

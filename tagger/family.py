@@ -1,0 +1,60 @@
+"""The tagger, as the shared drivers see it."""
+
+from longloom.common.base import settings
+from longloom.common.base.errors import require
+from longloom.common.base.files import PathLike
+from longloom.common.base.flags import Flag, Flags, write_result
+from longloom.common.base.settings import Settings
+from longloom.common.cli.family import Arguments, Family
+from longloom.common.cli.train import next_command
+from longloom.common.runs.metrics import METRICS_FILE, read_rows
+from longloom.common.runs.run_folder import RunFolder
+from longloom.common.training.loop import Outcome
+from longloom.common.training.pretrained import Pretrained, open_run
+from longloom.tagger.compat import flags as compat
+from longloom.tagger.config import FAMILY, TaggerConfig
+from longloom.tagger.load import load
+from longloom.tagger.prediction import ROWS
+from longloom.tagger.presets import PRESETS
+from longloom.tagger.scoring import METRICS
+from longloom.tagger.task import TaggingTask
+
+_ENCODER_FLAG = Flag("encoder", str, "A BERT or XLM-R to add, frozen: a Hub name or a folder.")
+_REGULARIZERS = ("model.dropout", "model.word_dropout", "model.label_smoothing")
+
+
+def _inherit(source: PathLike) -> tuple[Pretrained, Settings]:
+    """The weights bring their shape. How to train is the preset's, as it depends on the data."""
+    run = open_run(PRESETS, source)
+    shape = settings.section(run.settings, "model.", "data.most_forms")
+    return run, {name: value for name, value in shape.items() if name not in _REGULARIZERS}
+
+
+def _arguments(flags: Flags, config: TaggerConfig) -> Arguments:
+    require(flags.train, "--train is required: a CoNLL-U file, a folder of them or a quoted glob.")
+    return flags.pick("init_from", "encoding")
+
+
+def _print_best(outcome: Outcome) -> None:
+    step = RunFolder(outcome.workdir).checkpoints.find("best")
+    rows = [row for row in read_rows(outcome.workdir / METRICS_FILE) if row["split"] == "dev"]
+    best = next((row for row in rows if row["step"] == step), outcome.dev)
+    shown = (f"{name} {best[name]:.2f}" for name in METRICS.values() if name in best)
+    data = "Held out" if outcome.held_out else "On the training data"
+    write_result(f"{data} at step {step}, the best: {', '.join(shown)}\n")
+    write_result(next_command(FAMILY, "tag", outcome, "--input text.txt"))
+
+
+TAGGER = Family(
+    presets=PRESETS,
+    task=TaggingTask,
+    load=load,
+    flags=compat.FLAGS,
+    translate_flags=compat.translate,
+    inherit=_inherit,
+    setting_flags={"model.encoder": _ENCODER_FLAG},
+    arguments=_arguments,
+    conclude=_print_best,
+    load_flags=[Flag("batch_size", int, "Rows of 128 words that are tagged at a time.", ROWS)],
+    load_arguments=lambda flags: flags.pick("batch_size"),
+)
