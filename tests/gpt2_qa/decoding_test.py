@@ -29,6 +29,7 @@ def model():
     return PairModel(
         config=dataclasses.replace(preset("tiny"), model=CONFIG),
         abstract_model=abstract_model(CONFIG),
+        network=abstract_model(CONFIG).bind,
         parameters=parameters
         | {
             "words": 0.2 * parameters["words"],

@@ -42,8 +42,10 @@ def test_decoding_equals_teacher_forcing(changes):
 def test_after_long_prompts_the_sampler_takes_what_the_full_pass_likes_best(quirks):
     network = build(**EVERYTHING, quirks=quirks, tied_output=False)
     tokenizer = PlainIds(20)
+    abstract = abstract_model(network.config)
     model = LanguageModel(
-        abstract_model=abstract_model(network.config),
+        abstract_model=abstract,
+        network=abstract.bind,
         parameters=parameters_of(network),
         tokenizer=tokenizer,
         mesh=Hardware().build_mesh(0),

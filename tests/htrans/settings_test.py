@@ -7,9 +7,10 @@ import pytest
 from longloom.common.base.errors import UserError
 from longloom.common.base.flags import parse_flags
 from longloom.common.base.resources import packaged
+from longloom.common.cli import train
 from longloom.datasets.inspect import describe
-from longloom.htrans import train
 from longloom.htrans.config import QUIRKS
+from longloom.htrans.family import HTRANS
 from longloom.htrans.model import abstract_model
 from longloom.htrans.presets import preset
 from longloom.tokenize.load import load_tokenizer
@@ -18,7 +19,10 @@ CONFIGS = packaged("htrans/compat/configs")
 
 
 def resolve(*arguments):
-    return train.resolve(parse_flags(train.FLAGS, list(map(str, arguments))))[:2]
+    config, inputs = train.resolve(
+        HTRANS, parse_flags(train.train_flags(HTRANS), list(map(str, arguments)))
+    )
+    return inputs, config
 
 
 def on_base(*names, flags=()):
@@ -86,17 +90,14 @@ def test_a_users_own_file_runs_unchanged(tmp_path):
         "decoder_stack.TransformerTaskConfig.batch_size = 3\n"
     )
     files = ["--gin_file=transformer/configs/base_htrans.gin", "--gin_file=mine.gin"]
-    flags, config = resolve(
+    inputs, config = resolve(
         *files, f"--gin_search_paths=x,{tmp_path}", "--num_steps=9", "--mesh=data=2"
     )
     model = config.model
     assert (model.layers, model.states, model.gate, model.layout) == (4, 7, "lstm", "single")
     assert (config.training.steps, config.training.batch_size) == (9, 6)
-    assert (flags.dtype, flags.tokenizer, config.optimizer.name) == (
-        "bfloat16",
-        "bytes-raw",
-        "adafactor",
-    )
+    assert (inputs["hardware"].dtype, config.optimizer.name) == ("bfloat16", "adafactor")
+    assert inputs["tokenizer"].fingerprint == load_tokenizer("bytes-raw").fingerprint
 
 
 def test_only_meliads_names_bring_meliads_defaults():
@@ -112,20 +113,17 @@ def test_enwik8_is_cut_at_pages_and_keeps_every_byte(tmp_path):
     for split in ("train", "test"):
         (tmp_path / "enwik8" / f"enwik8_{split}").write_bytes(text)
     name = "--gin_param=TransformerTaskConfig.dataset_name='enwik8'"
-    flags = resolve(name, f"--default_data_dir={tmp_path}")[0]
-    counts = describe(flags.dev, tokenizer=load_tokenizer(flags.tokenizer))
+    inputs = resolve(name, f"--default_data_dir={tmp_path}")[0]
+    counts = describe(inputs["dev"], tokenizer=inputs["tokenizer"])
     assert [example["tokens"] for example in counts["examples"]] == [16, 606, 8]
     assert counts["tokens"] == len(text)
 
 
 def test_pg19_comes_from_its_folders(tmp_path):
     files = ["--gin_file=base_htrans.gin", "--gin_file=tasks/pg19_bytes.gin"]
-    flags = resolve(*files, f"--default_data_dir={tmp_path}")[0]
-    assert (flags.train, flags.dev, flags.tokenizer) == (
-        tmp_path / "train",
-        tmp_path / "test",
-        "bytes-t5",
-    )
+    inputs = resolve(*files, f"--default_data_dir={tmp_path}")[0]
+    assert (inputs["data"], inputs["dev"]) == (tmp_path / "train", tmp_path / "test")
+    assert inputs["tokenizer"].fingerprint == load_tokenizer("bytes-t5").fingerprint
     with pytest.raises(UserError, match="--default_data_dir"):
         resolve(*files)
 

@@ -1,10 +1,11 @@
-"""Presets, and the original's flags and bindings."""
+"""Presets, and Trax's flags and bindings."""
 
 import pytest
 
 from longloom.common.base.errors import UserError
 from longloom.common.base.flags import parse_flags
-from longloom.reformer import train
+from longloom.common.cli import train
+from longloom.reformer.family import REFORMER
 from longloom.reformer.model import abstract_model
 from longloom.reformer.presets import preset
 
@@ -39,7 +40,10 @@ Adam.b1 = 0.86
 
 
 def resolve(*arguments):
-    return train.resolve(parse_flags(train.FLAGS, list(map(str, arguments))))[:2]
+    config, inputs = train.resolve(
+        REFORMER, parse_flags(train.train_flags(REFORMER), list(map(str, arguments)))
+    )
+    return inputs, config
 
 
 @pytest.mark.parametrize(("name", "size"), [("base", 98_826_498), ("enwik8", 149_182_722)])
@@ -47,7 +51,7 @@ def test_parameter_counts(name, size):
     assert abstract_model(preset(name).model).size == size
 
 
-def test_the_originals_schedule():
+def test_traxs_schedule():
     for config in (preset("base"), resolve("--multi_factor_schedule")[1]):
         rates = [config.schedule.rate(step, 0.9) for step in (0, 1000, 2000, 8000)]
         assert rates == pytest.approx([0, 3.4939e-4, 6.9877e-4, 3.4939e-4], rel=1e-4)
@@ -59,9 +63,13 @@ def test_the_default_preset_ends_with_long_rows_and_has_lsh():
     assert config.data.sequence_length >= 4096
 
 
-def test_the_originals_flags_select_its_model_and_defaults():
-    flags, config = resolve("--data_folder=text", "--epochs=3", "--steps_per_epoch=7", "--tpu")
-    assert (flags.train, flags.workdir, flags.platform) == ("text", "model", "tpu")
+def test_traxs_flags_select_its_model_and_defaults():
+    inputs, config = resolve("--data_folder=text", "--epochs=3", "--steps_per_epoch=7", "--tpu")
+    assert (inputs["data"], inputs["workdir"], inputs["hardware"].platform) == (
+        "text",
+        "model",
+        "tpu",
+    )
     assert config.model == preset("base").model
     training = config.training
     assert (training.steps, training.eval_every, training.save_every) == (21, 7, 7)
@@ -70,7 +78,7 @@ def test_the_originals_flags_select_its_model_and_defaults():
     assert resolve("--epochs=1", "--preset=tiny")[1].model == preset("tiny").model
 
 
-def test_the_originals_bindings(tmp_path):
+def test_traxs_bindings(tmp_path):
     (tmp_path / "a.gin").write_text(NOTEBOOK)
     config = resolve("--gin_file", tmp_path / "a.gin")[1]
     assert abstract_model(config.model).size == 2_748_224

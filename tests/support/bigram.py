@@ -34,8 +34,10 @@ class Bigram(nnx.Module):
 
 def bigram_model(table=None, **fields):
     table = np.random.default_rng(0).normal(size=(VOCAB, VOCAB)) if table is None else table
+    abstract_model = AbstractModel(Bigram)
     model = LanguageModel(
-        abstract_model=AbstractModel(Bigram),
+        abstract_model=abstract_model,
+        network=abstract_model.bind,
         parameters={"table": np.float32(table)},
         tokenizer=load_tokenizer(),
         mesh=Hardware().build_mesh(0),

@@ -6,7 +6,7 @@ from tests.trainers.families import FAMILIES, flags_of, write_data
 @pytest.fixture(autouse=True)
 def no_sample(monkeypatch):
     """It would take longer than the training."""
-    monkeypatch.setattr("longloom.common.cli.generate.print_next_steps", lambda *_: None)
+    monkeypatch.setattr("longloom.common.cli.train._print_sample", lambda *_: None)
 
 
 @pytest.fixture(scope="module", params=FAMILIES)

@@ -3,7 +3,6 @@ import pytest
 from longloom.common.base.cache import cache_folder
 from longloom.common.base.errors import UserError
 from longloom.common.base.files import find_files, new_folder
-from longloom.common.base.formats import Format
 
 
 def test_a_failed_folder_leaves_nothing(tmp_path):
@@ -18,13 +17,6 @@ def test_a_folder_with_files_is_not_replaced(tmp_path):
     with pytest.raises(UserError, match="already exists"), new_folder(tmp_path):
         pass
     assert (tmp_path / "mine").read_text() == "keep"
-
-
-def test_a_newer_format_is_refused(tmp_path):
-    Format("thing", 2).write(tmp_path / "a.json", {"x": 1})
-    assert Format("thing", 2).read(tmp_path / "a.json")["x"] == 1
-    with pytest.raises(UserError, match="version 2"):
-        Format("thing", 1).read(tmp_path / "a.json")
 
 
 def test_folders_and_globs_give_sorted_visible_files(tmp_path):

@@ -5,27 +5,27 @@ import numpy as np
 import pytest
 
 from longloom.common.base.errors import UserError
-from longloom.common.language.generation import generate, stream
+from longloom.common.language.generation import generate
 from longloom.common.language.sampling import Sampling, draw_token
 from tests.support.bigram import VOCAB, bigram_model
 
-CHANCES = np.array([0.15, 0.5, 0.05, 0.3])
+PROBS = np.array([0.15, 0.5, 0.05, 0.3])
 
 
 @pytest.mark.parametrize(
     ("options", "weights"),
     [
-        ({}, CHANCES),
-        ({"temperature": 0.5}, CHANCES**2),
+        ({}, PROBS),
+        ({"temperature": 0.5}, PROBS**2),
         ({"temperature": 0.0}, [0, 1, 0, 0]),
-        ({"top_k": 3}, CHANCES * [1, 1, 0, 1]),
-        ({"top_k": 99}, CHANCES),
-        ({"top_p": 0.7}, CHANCES * [0, 1, 0, 1]),
+        ({"top_k": 3}, PROBS * [1, 1, 0, 1]),
+        ({"top_k": 99}, PROBS),
+        ({"top_p": 0.7}, PROBS * [0, 1, 0, 1]),
         ({"top_p": 0.01}, [0, 1, 0, 0]),
     ],
 )
 def test_draws_follow_their_distribution(options, weights):
-    keys, logits = jax.random.split(jax.random.key(0), 20_000), jax.numpy.log(CHANCES)
+    keys, logits = jax.random.split(jax.random.key(0), 20_000), jax.numpy.log(PROBS)
     drawn = jax.vmap(lambda key: draw_token(logits, key, Sampling(**options)))(keys)
     shares, expected = np.bincount(drawn, minlength=4) / len(keys), weights / np.sum(weights)
     np.testing.assert_allclose(shares, expected, atol=0.01)
@@ -46,8 +46,10 @@ def test_prompts_of_unequal_length_continue_to_the_end_token():
     model = reciting(text)
     assert generate(model, ["", "abc", text[:20], text]) == [text, text[3:], text[20:], ""]
     assert generate(model, ["", "abc"], max_tokens=2) == ["ab", "de"]
-    pieces = [piece.text for piece in stream(model, [""], None, Sampling(), 1, 1)]
-    assert pieces[0] == text[:15]
+    pieces = []
+    generate(model, [""], on_piece=pieces.append)
+    assert pieces[0].text == text[:15]
+    assert "".join(piece.text for piece in pieces) == pieces[-1].whole == text
 
 
 def test_samples_depend_on_the_seed_and_not_on_the_batch():

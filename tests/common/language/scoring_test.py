@@ -33,9 +33,9 @@ def test_the_score_equals_a_loop_over_tokens(tmp_path, monkeypatch, batch_size, 
         bigram_model(trained_length=256),
     )
     table = np.float64(model.parameters["table"])
-    log_chances = table - np.log(np.exp(table).sum(axis=1, keepdims=True))
+    log_probs = table - np.log(np.exp(table).sum(axis=1, keepdims=True))
     rows = [[0, *(byte + 2 for byte in text.encode())] for text in texts]
-    nats = -sum(log_chances[row[:-1], row[1:]].sum() for row in rows)
+    nats = -sum(log_probs[row[:-1], row[1:]].sum() for row in rows)
     size = len("".join(texts).encode())
 
     metrics = evaluate(model, write_documents(tmp_path, texts), batch_size=batch_size)

@@ -22,6 +22,8 @@ from longloom.common.training import loss_scaling
 from longloom.common.training.config import RunConfig, with_implied
 from longloom.common.training.loop import run_training
 from longloom.common.training.loss_scaling import LossScale
+from longloom.common.training.presets import Presets
+from longloom.common.training.pretrained import open_run
 from longloom.common.training.task import LossSum, Phase, Task
 
 SETTINGS = {
@@ -68,7 +70,10 @@ class Regression(Task):
 
 
 def train(folder, changes=None, mesh=None, init_from=None, **options):
-    run_training(Regression(changes, **options), folder, Hardware(mesh=mesh), init_from)
+    task = Regression(changes, **options)
+    if init_from:
+        task.pretrained = open_run(Presets(task.family, RunConfig, {}), init_from)
+    run_training(task, RunFolder(folder), Hardware(mesh=mesh))
     checkpoints = RunFolder(folder).checkpoints
     return checkpoints.parameters(checkpoints.find("last"))["layers.0.kernel"]
 
@@ -202,7 +207,8 @@ def test_init_from_takes_the_weights_only(whole, tmp_path):
 def test_a_run_is_protected_from_other_runs(whole, tmp_path):
     with pytest.raises(UserError, match=r"optimizer\.b1 was 0\.9 and is now 0\.5"):
         train(whole[0], {"optimizer.b1": 0.5})
-    with RunFolder(whole[0]).claim(Regression()), pytest.raises(UserError, match="Another trainer"):
+    claim = RunFolder(whole[0]).claim(Regression().describe(), save_assets=None)
+    with claim, pytest.raises(UserError, match="Another trainer"):
         train(whole[0])
     (tmp_path / "notes.txt").touch()
     with pytest.raises(UserError, match="other files"):
