@@ -59,13 +59,18 @@ def new_folder(path: PathLike) -> Iterator[Path]:
     staged.mkdir()
     try:
         yield staged
-        for file in staged.rglob("*"):
-            _sync(file)
-        staged.rename(target)
-        _sync(target.parent)
-        remote.publish(target)
+        commit_folder(staged, target)
     finally:
         shutil.rmtree(staged, ignore_errors=True)
+
+
+def commit_folder(staged: Path, target: Path) -> None:
+    """Gives a folder its final name, once all that it holds is on the disk."""
+    for file in staged.rglob("*"):
+        _sync(file)
+    staged.rename(target)
+    _sync(target.parent)
+    remote.publish(target)
 
 
 def cached_folder(kind: str, identity: object, write: Callable[[Path], object]) -> Path:

@@ -1,13 +1,14 @@
 """A run's checkpoints: folders named by step, which appear whole and sealed, or not at all."""
 
+import contextlib
 import dataclasses
+import functools
 import json
 import math
 import os
 import re
 import shutil
-from collections.abc import Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,11 @@ import numpy as np
 
 from longloom.common.base import checksums, remote
 from longloom.common.base.errors import UserError, require
-from longloom.common.base.files import new_folder, read_json
+from longloom.common.base.files import commit_folder, read_json
 from longloom.common.base.logs import log
 from longloom.common.nn.parameters import Parameters
 from longloom.common.parallel.compiling import release_freed_memory
-from longloom.common.runs.stored_arrays import read_arrays, write_arrays
+from longloom.common.runs import stored_arrays
 
 _MOST_COPIED_BYTES = 1 << 28
 _POSITION = "position.json"
@@ -46,7 +47,7 @@ class Checkpoints:
     def __init__(self, run_folder: Path):
         self._run = run_folder
         self._folder = run_folder.resolve() / "checkpoints"
-        self._writing: Future[None] | None = None
+        self._saving = contextlib.ExitStack()
         self._damage: dict[int, str | None] = {}
         self.keep(2, None)
 
@@ -76,13 +77,13 @@ class Checkpoints:
     def parameters(self, step: int) -> Parameters:
         parameters: Parameters = {}
         for part in sorted(self._path(self._first_sound([step])).glob("parameters*")):
-            parameters |= read_arrays(part)
+            parameters |= stored_arrays.read_arrays(part)
         return parameters
 
     def training_state(self, step: int, like: Any, defaults: Any = None) -> Any:
         """Returns the rest of the state, in the form of the tree `like`."""
         path = self._path(self._first_sound([step])) / "training"
-        stored = _by_name(defaults) | (read_arrays(path) if path.exists() else {})
+        stored = _by_name(defaults) | (stored_arrays.read_arrays(path) if path.exists() else {})
         names = list(_by_name(like))
         require(
             set(stored) >= set(names),
@@ -97,69 +98,95 @@ class Checkpoints:
         Much state on the CPU is written at once instead, since a copy would double its memory.
         """
         self.wait()
-        items = [parameters, _by_name(training_state)]
-        in_place = (
-            sum(x.nbytes for x in jax.tree.leaves(items) if _is_on_host(x)) > _MOST_COPIED_BYTES
+        trees = {"parameters": parameters, "training": _by_name(training_state)}
+        on_host = sum(x.nbytes for x in jax.tree.leaves(trees) if _is_on_host(x))
+        in_place = on_host > _MOST_COPIED_BYTES
+        trees = jax.tree.map(lambda x: np.asarray(x) if in_place else _copied(x), trees)
+        _require_finite(trees["parameters"], position)
+        saving = stored_arrays.saving_step(
+            self._folder,
+            position.step,
+            {name: arrays for name, arrays in trees.items() if arrays},
+            commit=functools.partial(self._commit, dataclasses.replace(position)),
+            keep_last=self._kept,
+            keep=self._worth_keeping(position),
         )
-        parameters, training = jax.tree.map(
-            lambda x: np.array(x, copy=True if _is_on_host(x) and not in_place else None), items
-        )
-        writer = ThreadPoolExecutor(1)
-        self._writing = writer.submit(
-            self.write, dataclasses.replace(position), [parameters], training
-        )
-        writer.shutdown(wait=False)
+        self._saving.callback(release_freed_memory)
+        self._saving.enter_context(self._withdrawing_removed())
+        with self._explaining_failure():
+            self._saving.enter_context(saving)
         if in_place:
             self.wait()
 
-    def write(self, position: Position, parts: Iterable[Parameters], training: Any = None) -> None:
-        """Parameters may come in parts, so that an import needs little memory."""
-        try:
-            with new_folder(self._path(position.step)) as folder:
-                (folder / _POSITION).write_text(json.dumps(dataclasses.asdict(position)))
-                for number, part in enumerate(parts):
-                    require(
-                        all(np.isfinite(array).all() for array in part.values()),
-                        f"The weights at step {position.step} are not finite, and were not saved.",
-                    )
-                    write_arrays(folder / f"parameters-{number}".removesuffix("-0"), part)
-                if arrays := _by_name(training):
-                    write_arrays(folder / "training", arrays)
-                checksums.seal(folder)
-        except UserError:
-            raise
-        except Exception as error:  # TensorStore and Orbax raise many kinds, bare Exception too.
-            raise UserError(
-                f"Cannot write a checkpoint to {self._folder}: {_reason(error)}. The earlier "
-                "ones are whole. Make room, and the same command resumes."
-            ) from None
-        self._remove_old()
-
     def wait(self) -> None:
-        writing, self._writing = self._writing, None
-        if writing:
-            writing.result()
-            release_freed_memory()
+        with self._explaining_failure():
+            self._saving.close()
+
+    def write(self, position: Position, parts: Iterable[Parameters], training: Any = None) -> None:
+        """Writes the first checkpoint in parts, so that an import needs little memory."""
+        staged = self._folder / f".{position.step}.partial"
+        with self._explaining_failure():
+            staged.mkdir(parents=True)
+            for number, part in enumerate(parts):
+                _require_finite(part, position)
+                name = f"parameters-{number}" if number else "parameters"
+                stored_arrays.write_arrays(staged / name, part)
+            if training is not None:
+                stored_arrays.write_arrays(staged / "training", _by_name(training))
+            self._commit(position, staged)
 
     def tidy(self) -> None:
         """Removes what a killed trainer left unfinished, and sets damaged newer ones aside."""
-        for path in self._folder.glob(".*"):
-            shutil.rmtree(path, ignore_errors=True)
+        self._remove_unfinished()
         steps = self.steps()
-        for step in steps[steps.index(self.find("last")) + 1 :] if steps else []:
-            shutil.rmtree(aside := self._folder / f"{step}.damaged", ignore_errors=True)
+        if not steps:
+            return
+        for step in steps[steps.index(self.find("last")) + 1 :]:
+            aside = self._folder / f"{step}.damaged"
+            shutil.rmtree(aside, ignore_errors=True)
             self._path(step).rename(aside)
             remote.withdraw(self._path(step))
             del self._damage[step]
 
-    def _remove_old(self) -> None:
-        positions = self._positions()
-        periods = [0, *(at.seconds // self._period for at in positions)]
-        for i, at in enumerate(positions[: -self._kept]):
-            if at.step != positions[-1].best_step and periods[i + 1] == periods[i]:
-                # Renamed first, so that a kill leaves nothing that looks like a checkpoint.
-                shutil.rmtree(self._path(at.step).rename(self._folder / f".{at.step}.removed"))
-                remote.withdraw(self._path(at.step))
+    def _commit(self, position: Position, staged: Path) -> None:
+        if fault := _find_incomplete(staged):
+            raise OSError(fault)
+        (staged / _POSITION).write_text(json.dumps(dataclasses.asdict(position)))
+        stored_arrays.forget_paths(staged)
+        checksums.seal(staged)
+        commit_folder(staged, self._path(position.step))
+
+    def _worth_keeping(self, newest: Position) -> set[int]:
+        kept, period = {newest.best_step or 0}, 0.0
+        for at in [*self._positions(), newest]:
+            if at.seconds // self._period > period:
+                kept.add(at.step)
+            period = at.seconds // self._period
+        return kept
+
+    @contextlib.contextmanager
+    def _withdrawing_removed(self) -> Iterator[None]:
+        before = self.steps()
+        yield
+        for step in set(before) - set(self.steps()):
+            remote.withdraw(self._path(step))
+
+    @contextlib.contextmanager
+    def _explaining_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except UserError:
+            raise
+        except Exception as error:  # TensorStore and Orbax raise many kinds, bare Exception too.
+            self._remove_unfinished()
+            raise UserError(
+                f"Cannot write a checkpoint to {self._folder}: {_reason(error)}. The earlier "
+                "ones are whole. Make room, and the same command resumes."
+            ) from None
+
+    def _remove_unfinished(self) -> None:
+        for path in [*self._folder.glob(".*"), *self._folder.glob(stored_arrays.UNFINISHED)]:
+            shutil.rmtree(path, ignore_errors=True)
 
     def _positions(self) -> list[Position]:
         sound = [x for x in self.steps() if not checksums.find_damage(self._path(x), _POSITION)]
@@ -168,19 +195,40 @@ class Checkpoints:
     def _first_sound(self, steps: list[int]) -> int:
         faults: list[str] = []
         for step in dict.fromkeys(steps):
-            if known := step in self._damage:
-                damage = self._damage[step]
-            else:
-                damage = self._damage[step] = checksums.find_damage(self._path(step))
+            known, path = step in self._damage, self._path(step)
+            if not known:
+                self._damage[step] = checksums.find_damage(path) or _find_incomplete(path)
+            damage = self._damage[step]
             if not damage:
                 if faults and not known:
                     log.warning(f"{' '.join(faults)} Falling back to step {step}.")
                 return step
-            faults.append(f"The checkpoint {self._path(step)} is damaged: {damage}.")
+            faults.append(f"The checkpoint {path} is damaged: {damage}.")
         raise UserError(" ".join(faults))
 
     def _path(self, step: int) -> Path:
         return self._folder / str(step)
+
+
+def _find_incomplete(checkpoint: Path) -> str | None:
+    """Checksums show that files are as they were written, and this that all were written."""
+    trees = {checkpoint / "parameters", *filter(Path.is_dir, checkpoint.iterdir())}
+    for tree in sorted(trees):
+        if missing := stored_arrays.find_missing(tree):
+            return f"{tree.name} was saved without its {missing}, so its arrays cannot be read"
+    return None
+
+
+def _require_finite(parameters: Parameters, position: Position) -> None:
+    require(
+        all(np.isfinite(array).all() for array in parameters.values()),
+        f"The weights at step {position.step} are not finite, and were not saved.",
+    )
+
+
+def _copied(array: Any) -> np.ndarray:
+    """An array from an accelerator is a copy already."""
+    return np.array(array) if _is_on_host(array) else np.asarray(array)
 
 
 def _reason(error: Exception) -> str:

@@ -3,61 +3,171 @@
 They are stored whole and without a layout, so that any machine and any mesh can load them.
 """
 
+import contextlib
 import errno
 import logging
 import os
+import re
 import shutil
 import sys
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
+from orbax.checkpoint import checkpoint_managers as policies
 
+Arrays = Mapping[str, np.ndarray]
+
+UNFINISHED = "*.orbax-checkpoint-tmp*"
+_MANIFEST = "manifest.ocdbt"
+_OWN_STORE = "ocdbt.process_0"
 _SPARE_BYTES = 1 << 18
+_PLAIN_PATH = re.compile(r"[\w./-]+", re.ASCII)
 
 # Orbax logs a traceback for each error that it also raises, which we then explain.
 logging.getLogger("absl").addFilter(lambda record: "orbax" not in record.pathname)
 
 
-def write_arrays(folder: Path, arrays: Mapping[str, np.ndarray]) -> None:
-    if (
-        shutil.disk_usage(folder.parent).free
-        < sum(x.nbytes for x in arrays.values()) + _SPARE_BYTES
+@contextlib.contextmanager
+def saving_step(
+    folder: Path,
+    step: int,
+    trees: Mapping[str, Arrays],
+    *,
+    commit: Callable[[Path], None],
+    keep_last: int,
+    keep: Collection[int],
+) -> Iterator[None]:
+    """Writes `folder/STEP/NAME` for each tree in the background, and waits for it on leaving.
+
+    `commit` gets the written folder, and gives it its final name. Older steps are then removed.
+    """
+
+    class Staged(ocp.path.atomicity.AtomicRenameTemporaryPath):
+        async def finalize(self) -> None:
+            if self.get_final().name in trees:
+                await super().finalize()
+                return
+            self._checkpoint_metadata_store.wait_until_finished()
+            commit(folder / self.get().name)
+
+    folder.mkdir(parents=True, exist_ok=True)
+    _require_room(folder, *trees.values())
+    options = ocp.CheckpointManagerOptions(
+        preservation_policy=policies.AnyPreservationPolicy(
+            [policies.LatestN(keep_last), policies.CustomSteps(list(keep))]
+        ),
+        temporary_path_class=Staged,
+        multiprocessing_options=_alone(),
+        create=False,
+        save_root_metadata=False,
+        lightweight_initialize=True,
+    )
+    handlers = {name: _handler() for name in trees}
+    saved = ocp.args.Composite(**{name: ocp.args.PyTreeSave(dict(x)) for name, x in trees.items()})
+    with (
+        _quiet_after_failure(),
+        _plain_path(folder) as path,
+        ocp.CheckpointManager(path, options=options, item_handlers=handlers) as manager,
     ):
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-    try:
-        with _checkpointer() as checkpointer:
-            checkpointer.save(folder, dict(arrays))
-    except Exception:
-        _ignore_late_writes()
-        raise
-    for marker in folder.glob("commit_success.txt"):
-        marker.write_bytes(b"")  # It names this machine's path, and run folders are passed on.
+        manager.save(step, args=saved, force=True)
+        yield
+
+
+def write_arrays(folder: Path, arrays: Arrays) -> None:
+    _require_room(folder.parent, arrays)
+    with _quiet_after_failure(), _plain_path(folder.parent) as path, _checkpointer() as writer:
+        writer.save(path / folder.name, dict(arrays))
 
 
 def read_arrays(folder: Path) -> dict[str, np.ndarray]:
-    with _checkpointer() as checkpointer:
-        return checkpointer.restore(folder)
+    with _readable(folder) as path, _checkpointer() as reader:
+        return reader.restore(path)
 
 
-def _ignore_late_writes() -> None:
+def find_missing(folder: Path) -> str | None:
+    """Names a file that `read_arrays` needs and does not have."""
+    needed = [folder / "_METADATA", _store(folder) / _MANIFEST]
+    return next((path.name for path in needed if not path.is_file()), None)
+
+
+def forget_paths(folder: Path) -> None:
+    """Orbax's markers name this machine's paths, and run folders are passed on."""
+    for marker in folder.rglob("commit_success.txt"):
+        marker.write_bytes(b"")
+
+
+def _store(folder: Path) -> Path:
+    """Under a path with `[`, earlier releases left only the writer's own store. It has all."""
+    return folder if (folder / _MANIFEST).exists() else folder / _OWN_STORE
+
+
+@contextlib.contextmanager
+def _readable(folder: Path) -> Iterator[Path]:
+    if _store(folder) == folder:
+        with _plain_path(folder) as path:
+            yield path
+        return
+    with tempfile.TemporaryDirectory() as view:
+        for entry in [folder / "_METADATA", *_store(folder).iterdir()]:
+            Path(view, entry.name).symlink_to(entry)
+        yield Path(view)
+
+
+@contextlib.contextmanager
+def _plain_path(folder: Path) -> Iterator[Path]:
+    """Orbax takes its paths for patterns and for URLs, so any other gets a link to stand for it."""
+    if _PLAIN_PATH.fullmatch(str(folder)):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as links:
+        link = Path(links, "link")
+        link.symlink_to(folder)
+        yield link
+
+
+def _require_room(folder: Path, *trees: Arrays) -> None:
+    needed = sum(x.nbytes for arrays in trees for x in arrays.values()) + _SPARE_BYTES
+    if shutil.disk_usage(folder).free < needed:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+@contextlib.contextmanager
+def _quiet_after_failure() -> Iterator[None]:
     """After one write fails, each of the others prints a traceback as it reports to nobody."""
-    usual = sys.unraisablehook
-    sys.unraisablehook = lambda late: str(late.exc_value) == "Event loop is closed" or usual(late)
+    try:
+        yield
+    except Exception:
+        usual = sys.unraisablehook
+
+        def unless_late(event: Any) -> None:
+            if str(event.exc_value) != "Event loop is closed":
+                usual(event)
+
+        sys.unraisablehook = unless_late
+        raise
 
 
-def _checkpointer() -> Any:
-    """It acts for this process alone. Orbax's defaults would copy the arrays, and compress them."""
+def _alone() -> Any:
+    """One process writes all, so Orbax must not wait for the others."""
     own = jax.process_index()
-    alone = ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own})
+    return ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own})
+
+
+def _handler() -> Any:
+    """Orbax's defaults would copy the arrays, and compress them."""
     as_they_are = ocp.type_handlers.NumpyHandler(deepcopy_host_arrays=False)
     types = ocp.type_handlers.create_type_handler_registry(
         (np.ndarray, as_they_are), (jax.Array, ocp.type_handlers.ArrayHandler())
     )
-    handler = ocp.PyTreeCheckpointHandler(
-        type_handler_registry=types, use_compression=False, multiprocessing_options=alone
+    return ocp.PyTreeCheckpointHandler(
+        type_handler_registry=types, use_compression=False, multiprocessing_options=_alone()
     )
-    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+
+
+def _checkpointer() -> Any:
+    return ocp.Checkpointer(_handler(), multiprocessing_options=_alone())

@@ -8,6 +8,7 @@ import time
 import pytest
 
 from longloom.common.runs.run_folder import RunFolder
+from longloom.common.runs.stored_arrays import UNFINISHED
 from tests.trainers.families import (
     FAMILIES,
     assert_close,
@@ -40,11 +41,11 @@ def test_a_killed_run_ends_bit_identical(family, tmp_path):
             next(line for line in process.stderr if line.startswith("Compiling"))
             wait_for(lambda step=step: len(logged(run, "step")) > step, process)
             if kill % 2:
-                wait_for(lambda: any(run.glob("checkpoints/.*.partial")), process)
+                wait_for(lambda: any(run.glob(f"checkpoints/{UNFINISHED}")), process)
             time.sleep(draws.uniform(0, 0.005 if kill % 2 else 0.05))
             process.kill()
             assert process.wait() == -signal.SIGKILL
-        unfinished += any(run.glob("checkpoints/.*"))
+        unfinished += any(run.glob(f"checkpoints/{UNFINISHED}"))
     assert unfinished, "No kill fell within a save."
     with started(family, *flags, "--workdir", run) as process:
         assert "Warning: The checkpoint" not in ended(process)[1]

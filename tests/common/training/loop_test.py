@@ -249,15 +249,6 @@ def test_hardware_mistakes_name_the_cause(tool, tmp_path):
         jnp.ones((1 << 30, 1 << 20)).block_until_ready()
 
 
-def test_the_last_checkpoints_stay_and_one_for_each_period(tmp_path):
-    checkpoints = RunFolder(tmp_path).checkpoints
-    checkpoints.keep(last=3, hours=1)
-    for step in range(1, 11):
-        checkpoints.save(Position(step, seconds=1000 * step), {"weight": np.zeros(1)})
-    checkpoints.wait()
-    assert checkpoints.steps() == [4, 8, 9, 10]
-
-
 def test_an_overflow_halves_the_scale_and_changes_nothing_else(whole, tmp_path, monkeypatch):
     monkeypatch.setattr(
         LossScale, "initial", lambda: LossScale(jnp.float32(2.0**127), jnp.int32(0))

@@ -1,0 +1,6 @@
+load("//tools:python.bzl", "py_tests")
+
+py_tests(
+    name = "runs",
+    deps = ["//common/runs"],
+)
