@@ -73,7 +73,8 @@ def main(flags: Flags) -> None:
         "tagger": lambda rounds: tagger.measure(rounds, models[0]),
         "tokenize": japanese.measure,
     }
-    for name in (names := flags.only or list(workloads)):
+    names = flags.only or list(workloads)
+    for name in names:
         require_choice("--only", name, workloads)
     models, rows = [tagger.trained() for name in names if name == "tagger"], []
     # In a process of its own, so that this one holds no device.

@@ -95,7 +95,8 @@ def main(flags: Flags) -> None:
         "generation": generated,
         "longest": longest,
     }
-    for name in (names := flags.only or list(checks)):
+    names = flags.only or list(checks)
+    for name in names:
         require_choice("--only", name, checks)
     print(f"{'':36}{'µs/token':>10}{'growth':>8}{'peak GiB':>10}")
     with tempfile.TemporaryDirectory() as folder:

@@ -115,7 +115,8 @@ def _table(runs: Sequence[_Run], columns: Sequence[dict[str, Any]]) -> str:
 
 def _chart(runs: Sequence[_Run], title: str, split: str, name: str) -> str:
     """A long curve is averaged over equal stretches."""
-    axes = (figure := Figure((5.2, 3), layout="constrained")).subplots()
+    figure = Figure((5.2, 3), layout="constrained")
+    axes = figure.subplots()
     for number, run in enumerate(runs):
         rows = [row for row in run.rows if row["split"] == split and row.get(name) is not None]
         points = np.array([(row["step"], row[name]) for row in rows], float).reshape(-1, 2)
@@ -128,7 +129,8 @@ def _chart(runs: Sequence[_Run], title: str, split: str, name: str) -> str:
     axes.grid(alpha=0.3)
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": title}):
         blank = dict.fromkeys(("Date", "Creator", "Format", "Type"))
-        figure.savefig(drawn := io.StringIO(), format="svg", metadata=blank)
+        drawn = io.StringIO()
+        figure.savefig(drawn, format="svg", metadata=blank)
     svg = drawn.getvalue()
     return f"<figure><figcaption>{title}</figcaption>{svg[svg.index('<svg') :]}</figure>"
 

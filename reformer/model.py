@@ -110,9 +110,10 @@ class Reformer(nnx.Module):
         return Cache(jnp.int32(0), self.draw(RowRngs.fixed(batch)), caches, recent)
 
     def prefill(self, previous: Tokens, cache: Cache) -> Cache:
-        return jax.lax.scan(lambda kept, ids: (self.decode(ids, kept)[1], None), cache, previous.T)[
-            0
-        ]
+        def read(cache: Cache, ids: Array) -> tuple[Cache, None]:
+            return self.decode(ids, cache)[1], None
+
+        return jax.lax.scan(read, cache, previous.T)[0]
 
     def decode(
         self, previous: Int[Array, " batch"], cache: Cache

@@ -59,7 +59,8 @@ class Switch(nnx.Module):
         return gate * results + jnp.tanh(self.bypass(x)), routing
 
     def _jittered(self, x: Float[Array, "batch time width"], rngs: RowRngs) -> Array:
-        if not (rngs.training and (size := self.config.jitter)):
+        size = self.config.jitter
+        if not (rngs.training and size):
             return x
         return x * rngs.per_row(
             lambda key: jax.random.uniform(key, x.shape[1:], minval=1 - size, maxval=1 + size)

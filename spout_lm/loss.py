@@ -1,6 +1,7 @@
 """The loss over the vocabulary, a block of labelled tokens at a time.
 
 Blocks without a label are never computed, and no more than one block's logits exist at once.
+The products are taken in the precision of `features`, and summed in that of the weights.
 """
 
 import functools
@@ -25,6 +26,7 @@ def token_losses(
     labels: Int[Array, " tokens"],
 ) -> Float[Array, " tokens"]:
     """Returns each token's cross-entropy, or 0 if it has no label."""
+    words = words.astype(features.dtype)
 
     def score(rows: Array, labels: Array, _: None) -> tuple[Array, None]:
         return _scores(rows, words, bias, labels)[2][:, None], None
@@ -42,7 +44,7 @@ def _with_gradients(
     features: Array, words: Array, bias: Array, labels: Array, z_loss: float
 ) -> Any:
     """Takes the gradients along with the loss, so that no logit is kept or computed twice."""
-
+    words, product = words.astype(features.dtype), functools.partial(_product, like=bias)
     # XLA would fold the transposition into each product, and take a slower kernel for that.
     by_width = jax.lax.optimization_barrier(words.T)
 
@@ -51,29 +53,38 @@ def _with_gradients(
         counted = labels != NO_LABEL
         weight = (counted * (1 + 2 * z_loss * log_sum) / exponentials.sum(axis=0))[:, None]
         loss = nats.sum() + z_loss * jnp.square(log_sum).sum(where=counted)
-        more = loss, exponentials @ (rows * weight), exponentials @ weight[:, 0]
-        return jax.lax.optimization_barrier(by_width @ exponentials).T * weight, jax.tree.map(
-            jnp.add, sums, more
-        )
+        narrow, weighted = exponentials.astype(rows.dtype), (rows * weight).astype(rows.dtype)
+        more = loss, product(narrow, weighted), exponentials @ weight[:, 0]
+        of_rows = jax.lax.optimization_barrier(product(by_width, narrow)).T * weight
+        return of_rows, jax.tree.map(jnp.add, sums, more)
 
     # The labels' own part of each gradient needs no product.
     counted = labels != NO_LABEL
-    of_words = jnp.zeros_like(words).at[labels].add(-features * counted[:, None])
+    of_words = jnp.zeros_like(words, bias.dtype).at[labels].add(-features * counted[:, None])
     start = jnp.zeros((), bias.dtype), of_words, jnp.zeros_like(bias).at[labels].add(-1.0 * counted)
     by_token, (loss, *grads) = _over_blocks(add, features, labels, start, features.shape[1])
-    return loss, (by_token - words[labels] * counted[:, None], *grads)
+    of_features = by_token - words[labels] * counted[:, None]
+    return loss, (of_features.astype(features.dtype), *grads)
 
 
-summed_loss.defvjp(_with_gradients, lambda _, grads, outer: (*(outer * g for g in grads), None))
+def _backward(z_loss: float, grads: Any, outer: Array) -> Any:
+    return *((outer * grad).astype(grad.dtype) for grad in grads), None
+
+
+summed_loss.defvjp(_with_gradients, _backward)
+
+
+def _product(left: Array, right: Array, like: Array) -> Array:
+    return jnp.matmul(left, right, preferred_element_type=like.dtype)
 
 
 def _scores(rows: Array, words: Array, bias: Array, labels: Array) -> tuple[Array, Array, Array]:
-    """Returns unnormalized chances as [vocab, token], their log-sum, and the cross-entropy."""
-    logits = words @ rows.T + bias[:, None]
+    """Returns unnormalized probs as [vocab, token], their log-sum, and the cross-entropy."""
+    logits = _product(words, rows.T, bias) + bias[:, None]
     largest = logits.max(axis=0)
     exponentials = jnp.exp(logits - largest)
     log_sum = largest + jnp.log(exponentials.sum(axis=0))
-    own = (rows * words[labels]).sum(axis=1) + bias[labels]
+    own = (rows.astype(bias.dtype) * words[labels]).sum(axis=1) + bias[labels]
     return exponentials, log_sum, jnp.where(labels == NO_LABEL, 0, log_sum - own)
 
 

@@ -133,11 +133,16 @@ class Gptsan(nnx.Module):
         return found
 
     def features(self, x: Float[Array, "*rest width"]) -> Float[Array, "*rest width"]:
-        return layers.upcast(jax.nn.silu(self.head(x)))
+        features = jax.nn.silu(self.head(x))
+        # float16 has too little range for the probabilities of a large vocabulary.
+        return layers.upcast(features) if features.dtype == jnp.float16 else features
 
     def logits(self, x: Float[Array, "*rest width"]) -> Float[Array, "*rest vocab"]:
-        products = jnp.einsum("...w,vw->...v", self.features(x), self.words[...])
-        return products + self.output_bias[...]
+        features, bias = self.features(x), self.output_bias[...]
+        words = self.words[...].astype(features.dtype)
+        return bias + jnp.einsum(
+            "...w,vw->...v", features, words, preferred_element_type=bias.dtype
+        )
 
 
 def _rows(table: nnx.Param, numbers: Array) -> Array:

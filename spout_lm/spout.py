@@ -21,7 +21,7 @@ _WORD = 0xFFFFFFFF
 
 
 class Spout(nnx.Module):
-    """Orthogonal layers pass a fresh spout on whole. The original's shrink it to 3e-8."""
+    """Orthogonal layers pass a fresh spout on whole. GPTSAN's shrink it to 3e-8."""
 
     def __init__(self, config: ModelConfig, dtype: DTypeLike, rngs: nnx.Rngs):
         size, self.shape = config.spout_size, (config.layers, 2, config.heads, 1, -1)
@@ -90,7 +90,7 @@ def default_choice(config: SpoutConfig) -> str:
 
 @functools.lru_cache(4096)
 def _stateless_uniform(number: int, size: int) -> np.ndarray:
-    """TensorFlow's draws for the seed (number, number), which the original's weights expect."""
+    """TensorFlow's draws for the seed (number, number), which GPTSAN's weights expect."""
     halves = [number & _WORD, number >> 32 & _WORD]
     mixed = _philox(halves * 2, 0x3EC8F720, 0x02461E29)
     blocks = (_philox([block, 0, *mixed[2:]], *mixed[:2]) for block in range(-(-size // 4)))

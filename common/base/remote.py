@@ -25,7 +25,8 @@ _mirrors: set[Path] = set()
 
 def local(path: str | os.PathLike[str]) -> Path:
     """Returns the place on this machine for a path that a user gave."""
-    if not (found := _URL.fullmatch(os.fspath(path))):
+    found = _URL.fullmatch(os.fspath(path))
+    if not found:
         require("://" not in os.fspath(path), f"{path}: only gs://, s3:// and az:// are known.")
         return Path(path).expanduser()
     require(".." not in found[2].split("/"), f"{path}: a path in a bucket cannot hold `..`.")
@@ -45,7 +46,8 @@ def publish(path: Path) -> None:
         with _reaching(file) as there:
             there.parent.mkdir(parents=True, exist_ok=True)
             _open(str(file)).copy(there, overwrite=True)
-            os.utime(file, (written := there.stat().mtime, written))
+            written = there.stat().mtime
+            os.utime(file, (written, written))
 
 
 def withdraw(folder: Path) -> None:

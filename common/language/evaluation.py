@@ -57,7 +57,7 @@ def dev_evaluator(
     windows = scoring.thin_out(every, tokens)
     if len(windows) < len(every):
         log.info(
-            f"Held-out figures cover {len(windows):,} of {len(every):,} windows "
+            f"Held-out metrics cover {len(windows):,} of {len(every):,} windows "
             "(training.eval_tokens). `evaluate` scores them all."
         )
 

@@ -43,7 +43,8 @@ class Linear(nnx.Linear):
 
     def __call__(self, inputs: Array, out_sharding: Any = None) -> Array:
         rows = inputs.reshape(-1, inputs.shape[-1])
-        if isinstance(stored := self.kernel.get_value(), Transposed):
+        stored = self.kernel.get_value()
+        if isinstance(stored, Transposed):
             rows = jnp.einsum(
                 "ri,oi->ro", rows.astype(self.dtype), stored.kernel.astype(self.dtype)
             )

@@ -66,7 +66,8 @@ def split_of(name: str, shape: Sequence[int], axes: Sequence[str], mesh: Mesh) -
     """Returns the layout of a parameter, or of optimizer state, which may have no `axes`."""
     split: list[str | None] = [None] * len(shape)
     wanted = [axes.index(axis) for axis in _SPLIT_BY_MODEL if axis in axes]
-    if wanted and (count := mesh.shape[MODEL]) > 1:
+    count = mesh.shape[MODEL]
+    if wanted and count > 1:
         dividing = [i for i in wanted if shape[i] % count == 0]
         require(
             dividing or "embed" not in axes,

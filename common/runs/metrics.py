@@ -1,4 +1,4 @@
-"""Writes a run's figures to metrics.jsonl and to TensorBoard, and its texts to samples.jsonl."""
+"""Writes a run's metrics to metrics.jsonl and to TensorBoard, and its texts to samples.jsonl."""
 
 import contextlib
 import json
@@ -36,7 +36,7 @@ class MetricsLog:
             self._record(step + 1, session_log=SessionLog(status=SessionLog.START))
 
     def write(self, step: int, split: str, metrics: Mapping[str, float | str]) -> None:
-        """A figure that is not finite is null."""
+        """A metric that is not finite is null."""
         texts = {name: value for name, value in metrics.items() if isinstance(value, str)}
         numbers = {name: value for name, value in metrics.items() if not isinstance(value, str)}
         with self._explained():
@@ -53,9 +53,9 @@ class MetricsLog:
     def describe_weights(self, step: int, parameters: Parameters) -> None:
         with self._explained(), np.errstate(all="ignore"):
             for name, weights in parameters.items():
-                for figure, measure in (("mean", np.mean), ("deviation", np.std)):
+                for statistic, measure in (("mean", np.mean), ("deviation", np.std)):
                     value = measure(np.asarray(weights))
-                    self._record(step, summary=summary.scalar(f"{figure}/{name}", value))
+                    self._record(step, summary=summary.scalar(f"{statistic}/{name}", value))
 
     def publish(self) -> None:
         for name in (METRICS_FILE, SAMPLES_FILE, _BOARD):

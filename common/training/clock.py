@@ -1,6 +1,6 @@
 """Training time and stop signals, on which the processes of a run must agree.
 
-They exchange both along with each step, and read the answer with its figures, so nobody waits.
+They exchange both along with each step, and read the answer with its metrics, so nobody waits.
 Time is that of process 0.
 """
 

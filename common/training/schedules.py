@@ -42,8 +42,15 @@ class ScheduleConfig:
         value = math.prod(_FACTORS[name](self, step, progress) for name in self._names())
         if self.learning_rate is None:
             return value
-        peak = math.prod(_FACTORS[name](self, self.warmup_steps, 0.0) for name in self._names())
-        return self.learning_rate * value / peak
+        return self.learning_rate * value / self._peak(progress / max(step, 1))
+
+    def _peak(self, progress_per_step: float) -> float:
+        """The product at the end of the warm-up, by when Meliad's factors have begun to decay."""
+        peak, step = 1.0, self.warmup_steps
+        for name in self._names():
+            progress = step * progress_per_step if name.endswith("_between") else 0.0
+            peak *= _FACTORS[name](self, step, progress)
+        return peak or math.inf
 
     def _names(self) -> list[str]:
         return [name.strip() for name in self.factors.split("*")]

@@ -36,7 +36,7 @@ def packed_rows(corpus: Corpus, length: int, seed: int) -> grain.MapDataset[Rows
 
 
 def cropped_rows(corpus: Corpus, length: int, seed: int) -> grain.MapDataset[Rows]:
-    """The original's rows: one document, cropped to 98% of the row, at a random place in it."""
+    """trax-reformer's rows: one document, cropped to 98% of the row, at a random place in it."""
 
     def row(index: int, number: int) -> Rows:
         draws = np.random.default_rng([seed, index])

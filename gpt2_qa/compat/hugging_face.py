@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
 
 from longloom.common.base.errors import require, require_choice
 from longloom.common.base.files import read_json
 from longloom.common.base.logs import log
+from longloom.common.weights.safetensors_files import write_safetensors
 from longloom.gpt2_qa.compat.weight_names import hugging_face_name
 from longloom.gpt2_qa.load import PairModel
 from longloom.tokenize.hugging_face import FILE, LibraryTokenizer
@@ -78,7 +78,7 @@ def write(folder: Path, model: PairModel) -> None:
         f"transformer.{hugging_face_name(name)}": np.ascontiguousarray(value)
         for name, value in model.parameters.items()
     }
-    safetensors.numpy.save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    write_safetensors(folder / "model.safetensors", weights)
     tokenizer.save(folder / "tokenizer")
     if isinstance(tokenizer, LibraryTokenizer) and tokenizer.end_token:
         _write_tokenizer(folder, tokenizer, model)

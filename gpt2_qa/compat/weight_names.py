@@ -43,7 +43,8 @@ def from_hugging_face(
     weights: Mapping[str, np.ndarray], config: ModelConfig, source: object
 ) -> Parameters:
     named = {name.removeprefix("transformer."): value for name, value in weights.items()}
-    if (output := named.pop("lm_head.weight", None)) is not None:
+    output = named.pop("lm_head.weight", None)
+    if output is not None:
         require(
             np.array_equal(output, named.setdefault("wte.weight", output)),
             f"{source} has an output matrix of its own, and GPT-2 ties it to the embedding.",

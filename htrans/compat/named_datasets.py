@@ -43,7 +43,8 @@ def sources(config: HtransConfig, directory: PathLike | None) -> tuple[Path | No
     if data.dataset == "synthetic":
         return None, None
     if data.dataset == "synthetic_short":
-        return (short := _as_jsonl(text.encode() for text in _SHORT)), short
+        short = _as_jsonl(text.encode() for text in _SHORT)
+        return short, short
     require(directory, f"The dataset {data.dataset} needs --default_data_dir, or give --train.")
     root, splits = Path(str(directory)).expanduser(), (data.train_split, data.test_split)
     if data.dataset == "enwik8":

@@ -1,4 +1,4 @@
-"""Translates the gin bindings of the original trainer, and of Trax 1.4.1, into our settings."""
+"""Translates the gin bindings of trax-reformer, and of Trax 1.4.1, into our settings."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -128,7 +128,9 @@ def write(folder: Path, config: ModelConfig, parameters: Parameters, step: int) 
     keys = np.arange(2 * config.heads, dtype=np.uint32).reshape(-1, 2)
     # Each dropout layer keeps its rate as state: two in every layer, and one at either end.
     rate = np.array(config.dropout, np.float32)
-    state = [x for kind in config.kinds for x in [buckets, keys] * (kind == "lsh") + [rate, rate]]
+    state: list[Any] = []
+    for kind in config.kinds:
+        state += [buckets, keys, rate, rate] if kind == "lsh" else [rate, rate]
     saved = {
         "step": step,
         "flat_weights": [_as_trax(name, parameters[name], config) for name in _names(config)],

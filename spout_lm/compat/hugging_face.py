@@ -5,10 +5,10 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-import safetensors.numpy
 
 from longloom.common.base import settings
 from longloom.common.training.pretrained import Tensors
+from longloom.common.weights.safetensors_files import write_safetensors
 from longloom.spout_lm.compat import weight_names
 from longloom.spout_lm.compat.checkpoints import HUGGING_FACE_FIELDS, HUGGING_FACE_TYPE
 from longloom.spout_lm.config import SpoutConfig
@@ -59,7 +59,7 @@ def _write_weights(folder: Path, tensors: Tensors) -> None:
     files: dict[str, str] = {}
     for number, part in enumerate(in_parts(tensors), start=1):
         name = f"model-{number:05}.safetensors"
-        safetensors.numpy.save_file(part, folder / name, {"format": "pt"})
+        write_safetensors(folder / name, part)
         files |= dict.fromkeys(part, name)
     if len(set(files.values())) == 1:
         (folder / name).rename(folder / _WEIGHTS)

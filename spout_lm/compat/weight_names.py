@@ -1,4 +1,4 @@
-"""Our parameters' names and layouts in the original's checkpoints and in Hugging Face's."""
+"""Our parameters' names and layouts in GPTSAN's checkpoints and in Hugging Face's."""
 
 import re
 from collections.abc import Sequence
@@ -47,7 +47,8 @@ def tensorflow_name(ours: str) -> str:
 
 def hugging_face_names(ours: str, config: ModelConfig) -> list[str]:
     name = _theirs(ours)[1]
-    parts = "qkv" if ours.endswith("qkv.kernel") else range(config.experts if "*" in name else 1)
+    experts = range(config.experts if "*" in name else 1)
+    parts = "qkv" if ours.endswith("qkv.kernel") else experts
     return [name.replace("*", str(part)) for part in parts]
 
 

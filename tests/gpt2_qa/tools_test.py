@@ -1,4 +1,4 @@
-"""The command lines, the original's among them, and TensorFlow's checkpoints."""
+"""The command lines, text2text-japanese's among them, and TensorFlow's checkpoints."""
 
 import json
 import pickle
@@ -39,7 +39,7 @@ TENSORFLOW_NAMES = [
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
     data = write_pairs(folder / "pairs.jsonl", PAIRS)
-    return train(preset("tiny", {"training.steps": 80}), data=data, workdir=folder / "run").workdir
+    return train(preset("tiny", {"training.steps": 200}), data=data, workdir=folder / "run").workdir
 
 
 def write_checkpoint(folder, parameters, **hparams):
@@ -68,7 +68,8 @@ def test_answers_and_scores(tool, run):
     flags = "--workdir", run, "--data", run.parent / "pairs.jsonl", "--beams=2"
     metrics = json.loads(tool("gpt2_qa.evaluate", *flags).out)
     assert (metrics["pairs"], metrics["sources"], metrics["exact_match"]) == (3, 2, 100)
-    assert metrics["loss"] == pytest.approx(2 * np.log(2) / 28, abs=0.1)
+    entropy = 2 * np.log(2) / 28  # Two of the 28 tokens are a toss of a coin.
+    assert entropy <= metrics["loss"] < 1.25 * entropy
 
 
 def test_a_long_prompt_is_cut_with_a_notice(tool, run):

@@ -142,3 +142,14 @@ def test_pg19_comes_from_its_folders(tmp_path):
 def test_mistakes_name_the_setting(binding, message):
     with pytest.raises(UserError, match=message):
         resolve(f"--gin_param={binding}")
+
+
+@pytest.mark.parametrize("steps", [1250, 10_000])
+@pytest.mark.parametrize(
+    "kind", ["cosine_decay", "linear_decay", "rsqrt_decay", "exponential_decay"]
+)
+def test_the_learning_rate_is_the_peak_of_meliads_schedules(kind, steps):
+    schedule = f"--gin_param=Trainer.learning_rate_schedule=@lr_{kind}"
+    config = on_base(flags=[schedule, f"--steps={steps}", "--learning_rate=0.01"])
+    rates = [config.schedule.rate(step, step / steps) for step in range(steps)]
+    assert max(rates) == pytest.approx(0.01)

@@ -52,6 +52,6 @@ def test_the_book_preset_trains_resumes_evaluates_and_samples(data, tmp_path):
     book = books / "test" / "treasure_island.txt"
     metrics = json.loads(output(start("evaluate", "--workdir", run, "--data", book)))
     assert metrics["tokens"] == book.stat().st_size
-    assert metrics["loss"] == pytest.approx(rows[-1]["loss"], abs=0.3)
+    assert metrics["loss"] == pytest.approx(rows[-1]["loss"], rel=0.05)
     assert metrics["loss"] < rows[0]["loss"] - 1
     assert output(start("generate", "--workdir", run, "--prompt=It was")).startswith("It was")

@@ -53,7 +53,8 @@ def test_a_run_scores_as_it_did(tool, name):
     flags = "--workdir", run["workdir"], "--data", run["data"]
     found = dotted(json.loads(tool(f"{run['family']}.evaluate", *flags).out))
     expected = dotted(run["figures"])
-    assert {x: found[x] for x in expected} == pytest.approx(expected, rel=1e-4)
+    for name, value in expected.items():
+        assert found[name] == (pytest.approx(value, rel=1e-4) if type(value) is float else value)
 
 
 @pytest.mark.parametrize("name", RUNS)

@@ -86,3 +86,29 @@ def test_the_blocked_loss_and_its_gradients_are_the_plain_ones(labelled):
     theirs = jax.value_and_grad(lambda w: 3 * plain(*w).sum())(weights)
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-4), ours, theirs)
     np.testing.assert_allclose(loss.token_losses(*weights, labels), plain(*weights, 0), atol=1e-5)
+
+
+def test_bfloat16_reaches_the_vocabularys_products_and_changes_little():
+    draws = np.random.default_rng(0)
+    x, labels = jnp.float32(draws.normal(size=(64, 32))), jnp.arange(64)
+    config = preset("tiny").model
+    parameters = abstract_model(config).initialize(0)
+
+    def summed(parameters, dtype):
+        model = abstract_model(config, dtype).bind(parameters)
+        features = model.features(x)
+        return loss.summed_loss(features, model.words[...], model.output_bias[...], labels, 0.0)
+
+    step = jax.jit(jax.value_and_grad(summed), static_argnums=1)
+    lines = step.lower(parameters, "bfloat16").as_text().splitlines()
+    products = [line for line in lines if "dot_general" in line and "258" in line]
+    matrices = [line for line in products if not line.endswith("tensor<258xf32>")]
+    assert len(matrices) == 3
+    assert all(line.count("xbf16>") == 2 for line in matrices)
+    (narrow, narrow_grads), (wide, wide_grads) = (
+        step(parameters, x) for x in ("bfloat16", "float32")
+    )
+    assert narrow == pytest.approx(wide, rel=1e-3)
+    for name in ("words", "output_bias", "head.kernel"):
+        error = np.linalg.norm(narrow_grads[name] - wide_grads[name])
+        assert error < 0.02 * np.linalg.norm(wide_grads[name])

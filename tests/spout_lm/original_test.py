@@ -1,4 +1,4 @@
-"""The original's command line, and files that TensorFlow reads or writes."""
+"""GPTSAN's command line, and files that TensorFlow reads or writes."""
 
 import json
 

@@ -10,6 +10,7 @@ from longloom.common.language.generation import generate
 from longloom.common.language.sampling import Sampling
 from longloom.common.runs.stored_arrays import read_arrays
 from longloom.spout_lm.evaluate import evaluate
+from longloom.spout_lm.family import SPOUT_LM
 from longloom.spout_lm.load import load
 from longloom.spout_lm.presets import preset
 from longloom.spout_lm.train import train
@@ -77,7 +78,9 @@ def test_only_an_extensions_new_parameters_are_trained(tool, tmp_path):
     assert {name for name in before if any(key.endswith(f".{name}") for key in stored)} == moved
 
 
-def test_the_auxiliary_loss_moves_the_router_and_is_not_in_the_logged_loss(tool, tmp_path):
+def test_the_auxiliary_loss_moves_the_router_and_is_not_in_the_logged_loss(tmp_path, monkeypatch):
+    routers = {f"layers.{i}.ff.router.kernel": np.zeros((32, 4), np.float32) for i in range(2)}
+    monkeypatch.setattr(SPOUT_LM.task, "first_parameters", lambda _: routers)
     text, runs = write_classes(tmp_path / "text"), [tmp_path / "0", tmp_path / "9"]
     for run in runs:
         config = preset(
@@ -85,6 +88,7 @@ def test_the_auxiliary_loss_moves_the_router_and_is_not_in_the_logged_loss(tool,
         )
         train(config, data=text, workdir=run)
     assert logged(runs[0], "loss") == pytest.approx(logged(runs[1], "loss"))
-    assert logged(runs[1], "auxiliary_loss")[0] == pytest.approx(2 * 9, rel=0.6)
+    # A router that is indifferent gives each of the two layers a balance of exactly 1.
+    assert logged(runs[1], "auxiliary_loss")[0] == pytest.approx(2 * 9, rel=1e-5)
     assert not np.allclose(*(last_weights(run)["layers.0.ff.router.kernel"] for run in runs))
     assert json.loads((runs[0] / "run.json").read_text())["config"]["classes"] == ["warp", "weft"]

@@ -17,7 +17,7 @@ def make(folder, safetensors):
     for weights in [*made.parameters(), made.final_logits_bias]:
         weights.data = 0.4 * torch.randn_like(weights)
     made.save_pretrained(folder, safe_serialization=safetensors)
-    if not safetensors:  # As the original's converter spells them.
+    if not safetensors:  # As GPTSAN's converter spells them.
         state = {k.replace(".spout.", ".sqout."): v for k, v in made.state_dict().items()}
         torch.save(state, Path(folder, "pytorch_model.bin"))
     return made
