@@ -91,7 +91,7 @@ def test_the_blocked_loss_and_its_gradients_are_the_plain_ones(labelled):
 def test_bfloat16_reaches_the_vocabularys_products_and_changes_little():
     draws = np.random.default_rng(0)
     x, labels = jnp.float32(draws.normal(size=(64, 32))), jnp.arange(64)
-    config = preset("tiny").model
+    config = preset("tiny", {"model.vocab_size": 258}).model
     parameters = abstract_model(config).initialize(0)
 
     def summed(parameters, dtype):

@@ -53,9 +53,9 @@ def assert_scoring_agrees_with_decoding(model, folder):
     (folder / "text.txt").write_text(text := "what is it?")
     ids = [*(model.opening or [0]), *model.text_tokenizer.encode(text)]
     network = model.network(jax.device_put(model.parameters))
-    decode, cache, nats = jax.jit(network.decode), network.empty_cache(1, 32), 0.0
+    decode, cache, nats = jax.jit(network.decode), network.empty_cache(1, 32), []
     for previous, token in itertools.pairwise(ids):
         logits, cache = decode(np.array([previous], np.int32), cache)
-        nats -= float(jax.nn.log_softmax(logits)[0, token])
+        nats.append(-jax.nn.log_softmax(logits)[0, token])
     metrics = evaluate(model, folder / "text.txt", window=16)
-    assert metrics["loss"] == pytest.approx(nats / len(text), rel=1e-5)
+    assert metrics["loss"] == pytest.approx(np.mean(nats[-len(text) :]), rel=1e-5)
