@@ -28,6 +28,14 @@ _OWN_STORE = "ocdbt.process_0"
 _SPARE_BYTES = 1 << 18
 _PLAIN_PATH = re.compile(r"[\w./-]+", re.ASCII)
 
+
+def _unless_late(event: Any, usual: Any = sys.unraisablehook) -> None:
+    """After one write fails, each of the others prints a traceback as it reports to nobody."""
+    if str(event.exc_value) != "Event loop is closed":
+        usual(event)
+
+
+sys.unraisablehook = _unless_late
 # Orbax logs a traceback for each error that it also raises, which we then explain.
 logging.getLogger("absl").addFilter(lambda record: "orbax" not in record.pathname)
 
@@ -70,7 +78,6 @@ def saving_step(
     handlers = {name: _handler() for name in trees}
     saved = ocp.args.Composite(**{name: ocp.args.PyTreeSave(dict(x)) for name, x in trees.items()})
     with (
-        _quiet_after_failure(),
         _plain_path(folder) as path,
         ocp.CheckpointManager(path, options=options, item_handlers=handlers) as manager,
     ):
@@ -80,7 +87,7 @@ def saving_step(
 
 def write_arrays(folder: Path, arrays: Arrays) -> None:
     _require_room(folder.parent, arrays)
-    with _quiet_after_failure(), _plain_path(folder.parent) as path, _checkpointer() as writer:
+    with _plain_path(folder.parent) as path, _checkpointer() as writer:
         writer.save(path / folder.name, dict(arrays))
 
 
@@ -134,22 +141,6 @@ def _require_room(folder: Path, *trees: Arrays) -> None:
     needed = sum(x.nbytes for arrays in trees for x in arrays.values()) + _SPARE_BYTES
     if shutil.disk_usage(folder).free < needed:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
-
-@contextlib.contextmanager
-def _quiet_after_failure() -> Iterator[None]:
-    """After one write fails, each of the others prints a traceback as it reports to nobody."""
-    try:
-        yield
-    except Exception:
-        usual = sys.unraisablehook
-
-        def unless_late(event: Any) -> None:
-            if str(event.exc_value) != "Event loop is closed":
-                usual(event)
-
-        sys.unraisablehook = unless_late
-        raise
 
 
 def _alone() -> Any:
