@@ -1,4 +1,4 @@
-"""Turns text files into memory-mapped token shards, which any trainer reads.
+"""Turns text files and tables into memory-mapped token shards, which any trainer reads.
 
 longloom datasets documents --input books/ --output data/books --tokenizer books.model
 """
@@ -83,8 +83,8 @@ def find_inputs(source: PathLike) -> list[Path]:
 
 
 def default_tokenizer(files: Sequence[Path]) -> Tokenizer:
-    original = any(_is_array(file) and arrays.is_original(file) for file in files)
-    return load_tokenizer(GPT2_ORDER if original else None)
+    has_byte_ids = any(_is_array(file) and arrays.holds_documents(file) for file in files)
+    return load_tokenizer(GPT2_ORDER if has_byte_ids else None)
 
 
 def encode_files(
@@ -97,7 +97,10 @@ def encode_files(
     """Yields the documents in order, with only a few blocks of text in memory at a time."""
 
     def encode(batch: list[Part]) -> list[Encoded]:
-        return [Encoded(tokenizer.encode(text), len(text), ends) for text, ends in batch]
+        encoded = [Encoded(tokenizer.encode(text), len(text), ends) for text, ends in batch]
+        for text, _ in batch:
+            tokenizer.warn_of_loss(text, "the input")
+        return encoded
 
     workers = workers or os.cpu_count() or 1
     texts = [file for file in files if not _is_array(file)]

@@ -3,14 +3,13 @@
 longloom datasets inspect --input data/books
 """
 
-import json
 from typing import Any
 
 import numpy as np
 
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike
-from longloom.common.base.flags import Flag, Flags, run_tool
+from longloom.common.base.flags import Flag, Flags, run_tool, write_json
 from longloom.common.base.sources import ENCODING_FLAG
 from longloom.datasets.gptsan.layout import NO_LABEL, Layout
 from longloom.datasets.gptsan.sources import class_numbers
@@ -129,7 +128,7 @@ def main(flags: Flags) -> None:
     description = describe(
         flags.input, tokenizer=tokenizer, examples=flags.examples, encoding=flags.encoding
     )
-    print(json.dumps(description, indent=2, ensure_ascii=False))
+    write_json(description, indent=2)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Turns tables, JSON, tagged text or the original's pickles into a dataset of pairs.
+"""Turns tables, JSON, tagged text or gpt2-japanese's pickles into a dataset of pairs.
 
 longloom datasets pairs --input faq.csv --output data/faq --tokenizer distilbert/distilgpt2
 """
@@ -14,7 +14,8 @@ from longloom.common.base.files import PathLike, find_files, new_folder
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.base.logs import ThrottledLog, log
 from longloom.common.base.shard import WHOLE, Shard
-from longloom.common.base.sources import ENCODING_FLAG, TEXT_SUFFIXES, find_sources, suffix_of
+from longloom.common.base.sources import ENCODING_FLAG, TEXT_SUFFIXES, find_sources
+from longloom.common.base.tables import suffix_of
 from longloom.datasets.qa.files import READING_FLAGS, SUFFIXES, Pair, PairReader, PairReading
 from longloom.datasets.qa.store import FORMAT, PairStore, write_store
 from longloom.datasets.store import parts, prepare
@@ -37,6 +38,7 @@ FLAGS = [
     Flag("workers", int, "Files that are read at a time. Default: one for each core."),
     parts.SHARD_FLAG,
 ]
+_TAKEN = "taken.txt"
 
 
 def write_pairs(
@@ -53,7 +55,9 @@ def write_pairs(
     files, tokenizer = _inputs(source, tokenizer)
     own_shard = parts.parse_shard(shard)
     with new_folder(parts.output_folder(output, own_shard)) as folder:
-        _write(source, files, folder, tokenizer, reading or PairReading(), workers, own_shard)
+        reading = reading or PairReading()
+        for notice in _write(source, files, folder, tokenizer, reading, workers, own_shard):
+            log.info(notice)
         _report(source, PairStore([folder]))
 
 
@@ -69,11 +73,15 @@ def open_pairs(
     parts.check_complete(folders, source, partial)
     if not folders:
         files, chosen = _inputs(source, tokenizer)
-        folders = [
-            prepare.cached(
-                files, chosen, (FORMAT, how), lambda new: _write(source, files, new, chosen, how)
-            )
-        ]
+
+        def write(folder: Path) -> None:
+            taken = _write(source, files, folder, chosen, how)
+            (folder / _TAKEN).write_bytes("\n".join(taken).encode(errors="backslashreplace"))
+
+        folders = [prepare.cached(files, chosen, (FORMAT, how), write)]
+        taken = (folders[0] / _TAKEN).read_text("utf-8")
+        if taken:
+            log.info(taken)
     pairs = PairStore(folders)
     prepare.check_dataset(pairs.shards, source, tokenizer)
     _report(source, pairs)
@@ -105,9 +113,12 @@ def _write(
     reading: PairReading,
     workers: int | None = None,
     own_shard: Shard = WHOLE,
-) -> None:
+) -> list[str]:
+    """Returns the notices of how the tables were read."""
     notices: dict[str, dict[str, Any]] = {}
-    (files, own_shard), progress = parts.split_work(files, own_shard), ThrottledLog()
+    taken: dict[str, str] = {}
+    files, own_shard = parts.split_work(files, own_shard)
+    progress = ThrottledLog()
 
     def pairs(at_once: int) -> Iterator[Pair]:
         count = 0
@@ -120,15 +131,18 @@ def _write(
                     for what, places in reader.notices.items():
                         notice = notices.setdefault(what, {"count": 0, "first": places[0]})
                         notice["count"] += len(places)
+                    for how, said in reader.taken.items():
+                        taken.setdefault(how, said)
                     count += len(found)
                     progress.tell(f"Read {count:,} pairs.")
                     yield from found
-        require(count, " ".join([f"{source} holds no pairs.", *_worded(notices)]))
+        require(count, " ".join([f"{source} holds no pairs.", *_worded(notices), *taken.values()]))
 
     manifest = write_store(
         parts.every_nth(pairs(workers or os.cpu_count() or 1), own_shard), tokenizer, folder, source
     )
     FORMAT.write(folder / MANIFEST, {**manifest, "notices": {} if own_shard.start else notices})
+    return list(taken.values())
 
 
 def _worded(notices: dict[str, dict[str, Any]]) -> list[str]:

@@ -31,9 +31,9 @@ from longloom.tokenize.plain_ids import PlainIds
 from longloom.tokenize.tokenizer import Tokenizer
 
 SKIP_FLAG = Flag("skip_damaged", bool, "Count and pass over damaged records.", False)
-VOCABULARY_FLAG = Flag("vocabulary", str, "The original's name for --tokenizer.")
+VOCABULARY_FLAG = Flag("vocabulary", str, "GPTSAN's name for --tokenizer.")
 FLAGS = [
-    Flag("input", str, "A file, a folder, a quoted glob, or a CSV of `filename,fileid`."),
+    Flag("input", str, "A file, a folder, a quoted glob, or a table of `filename,fileid`."),
     Flag("output", str, "The folder to write. It must be new or empty.", required=True),
     *INPUT_FLAGS[1:],
     *TOKENIZER_FLAGS,
@@ -49,12 +49,12 @@ FLAGS = [
     Flag("seed", int, "Decides the order, the prefixes and the masks.", 0),
     Flag("workers", int, f"Files to write, in parallel. Default: {WORKERS}."),
     parts.SHARD_FLAG,
-    Flag("input_files", str, "The original's name for --input."),
+    Flag("input_files", str, "GPTSAN's name for --input."),
     VOCABULARY_FLAG,
-    Flag("num_process", int, "The original's name for --workers."),
+    Flag("num_process", int, "GPTSAN's name for --workers."),
 ]
 _RECORD_FILE = re.compile(r".*\.tfrecords?([.-].*)?", re.IGNORECASE)
-_ORIGINAL_VOCABULARY = 36_000
+_GPTSAN_VOCAB_SIZE = 36_000
 
 
 def write_records(
@@ -69,10 +69,11 @@ def write_records(
     shard: str | None = None,
 ) -> None:
     """Writes a new folder, which appears whole or not at all."""
-    sources, tokenizer = find_classified(source), tokenizer or load_tokenizer()
-    own_shard, how = parts.parse_shard(shard), (layout or Layout(), reading or Reading())
+    tokenizer, layout = tokenizer or load_tokenizer(), layout or Layout()
+    reading, own_shard = reading or Reading(), parts.parse_shard(shard)
+    sources = find_classified(source, reading)
     with new_folder(parts.output_folder(output, own_shard)) as folder:
-        write_folder(folder, sources, tokenizer, *how, seed, workers, own_shard)
+        write_folder(folder, sources, tokenizer, layout, reading, seed, workers, own_shard)
         found = FORMAT.read(folder / MANIFEST)
     log.info(f"Wrote {found['records']:,} records of {len(found['classes'])} class(es).")
 
@@ -93,7 +94,7 @@ def open_records(
     encoding: str = "utf-8",
     partial: bool = False,
 ) -> Records:
-    """Opens a dataset of ours, the original's files, or raw text, which is cut by `layout`."""
+    """Opens a dataset of ours, GPTSAN's files, or raw text, which is cut by `layout`."""
     if not (prepare.is_dataset(source) or holds_records(source)):
         source = _prepared(
             source, tokenizer or load_tokenizer(), layout, Reading(encoding=encoding)
@@ -116,13 +117,11 @@ def open_records(
         tokenizer, classes = own, manifest["classes"]
     elif tokenizer is None:
         log.warning(f"{source} names no tokenizer. Without --tokenizer, its ids mean no text.")
-    ids = ControlTokenizer(tokenizer or PlainIds(_ORIGINAL_VOCABULARY), layout.verbatim)
+    ids = ControlTokenizer(tokenizer or PlainIds(_GPTSAN_VOCAB_SIZE), layout.verbatim)
     readable, entries, length, skipped = index_files(files, ids, length, skip_damaged)
     for number, file in enumerate(files if folders else []):
-        found, written = (
-            (entries["file"] == number).sum(),
-            manifests[file.parent]["files"].get(file.name, 0),
-        )
+        found = (entries["file"] == number).sum()
+        written = manifests[file.parent]["files"].get(file.name, 0)
         if found < written and not skipped:
             fault = f"{file}, offset {file.stat().st_size}: cut off at {found} of {written} records"
             require(skip_damaged, f"{fault}. --skip_damaged goes on without the rest.")
@@ -133,7 +132,8 @@ def open_records(
 
 def _record_files(source: PathLike) -> tuple[list[Path], list[Path]]:
     """Also returns the datasets of ours that the files belong to, if they do."""
-    if ours := parts.dataset_folders(source):
+    ours = parts.dataset_folders(source)
+    if ours:
         return [x / name for x in ours for name in FORMAT.read(x / MANIFEST)["files"]], ours
     found = find_files(source)
     files = [file for file in found if _RECORD_FILE.fullmatch(file.name)]
@@ -146,7 +146,7 @@ def _record_files(source: PathLike) -> tuple[list[Path], list[Path]]:
 
 
 def _prepared(source: PathLike, tokenizer: Tokenizer, layout: Layout, reading: Reading) -> Path:
-    sources = find_classified(source)
+    sources = find_classified(source, reading)
     return prepare.cached(
         [path for path, _ in sources],
         tokenizer,

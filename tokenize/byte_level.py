@@ -14,7 +14,7 @@ UNPRINTABLE = sorted(set(range(256)) - set(PRINTABLE))
 # The number of control tokens, and the order of the bytes.
 ORDERS = {
     PLAIN: (2, list(range(256))),
-    # The original trainer's order: GPT-2's, with its first two bytes moved to the end.
+    # The Reformer trainer's order: GPT-2's, with its first two bytes moved to the end.
     GPT2_ORDER: (2, PRINTABLE[2:] + UNPRINTABLE + PRINTABLE[:2]),
     T5_ORDER: (3, list(range(256))),
     RAW: (0, list(range(256))),  # NUL serves as padding, start and end.

@@ -7,7 +7,8 @@ import json
 import sys
 
 from longloom.common.base.flags import Flag, Flags, run_tool
-from longloom.common.base.text import BLOCK_BYTES, json_records, to_bytes
+from longloom.common.base.json_values import json_records
+from longloom.common.base.text import BLOCK_BYTES, TextReader, standard_input, to_bytes
 from longloom.tokenize.load import TOKENIZER_FLAGS, load_tokenizer
 
 FLAGS = [
@@ -22,7 +23,8 @@ def main(flags: Flags) -> None:
         flags.tokenizer, emoji=flags.emoji, clean=flags.clean, read_tags=flags.read_tags
     )
     if flags.jsonl:
-        for place, record in json_records(sys.stdin.buffer, "standard input", "text", str):
+        records = json_records(TextReader().lines(standard_input()), "standard input", "text", str)
+        for place, record in records:
             record["ids"] = tokenizer.encode(to_bytes(record.pop("text"), place)).tolist()
             print(json.dumps(record))
         return

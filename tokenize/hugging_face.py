@@ -61,7 +61,8 @@ class LibraryTokenizer(Tokenizer):
             pieces[i] = token.encode() if i in added else self._piece(token, i, anchor)
         self.end_token = next((token for token in _END_TOKENS if token in ids), None)
         end_id = ids[self.end_token] if self.end_token else len(pieces)
-        pieces += [b""] * (end_id == len(pieces))
+        if not self.end_token:
+            pieces.append(b"")
         super().__init__(KIND, pieces, end_id, definition.encode())
         self.barred_ids = tuple(i for i, token in added.items() if token["special"] and i != end_id)
 

@@ -78,8 +78,14 @@ def _load(name: PathLike, options: _Options) -> Tokenizer:
     for folder in (path / "tokenizer", path, *sorted(path.glob("shard-*-of-*/tokenizer"))):
         if (folder / DESCRIPTION_FILE).is_file():
             return _stored(folder, options)
-    if definition := hugging_face.read_definition(path):
+    definition = hugging_face.read_definition(path)
+    if definition:
         return hugging_face.LibraryTokenizer(definition, name, options.read_tags)
+    require(
+        not any((path / file).is_file() for file in ("run.json", "manifest.json")),
+        f"{path / 'tokenizer'} is missing or incomplete, and the ids of {name} mean nothing "
+        "without it. Copy it back from a backup, or from a run or dataset with the same tokenizer.",
+    )
     raise UserError(f"There is no tokenizer at {name}. Give {_CHOICES}.")
 
 

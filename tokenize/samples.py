@@ -15,7 +15,8 @@ def sample_lines(texts: Iterable[bytes], most: int) -> list[str]:
     kept, draws, seen = list(itertools.islice(lines, most)), random.Random(0), 0
     require(kept, "The input is empty: it holds no text to learn from.")
     for seen, line in enumerate(lines, start=most + 1):
-        if (slot := draws.randrange(seen)) < most:
+        slot = draws.randrange(seen)
+        if slot < most:
             kept[slot] = line
     if seen:
         log.info(f"Learning from a sample of {most:,} of the {seen:,} lines.")

@@ -9,7 +9,6 @@ import numpy as np
 import sentencepiece
 
 from longloom.common.base.errors import UserError, require
-from longloom.common.base.logs import log
 from longloom.tokenize.samples import sample_lines
 from longloom.tokenize.tokenizer import Tokenizer
 
@@ -33,11 +32,7 @@ class SentencePieceTokenizer(Tokenizer):
         ids = range(self._model.vocab_size())
         super().__init__(KIND, [self._piece(i) for i in ids], self._model.eos_id(), vocabulary)
         self._byte_ids = {self._pieces[i][0]: i for i in ids if self._model.is_byte(i)}
-        if self.decode(self.encode(_PROBE)) != _PROBE:
-            log.warning(
-                f"{source} changes whitespace or drops rare characters, so text will not "
-                "round-trip exactly. A model from `tokenize train` does."
-            )
+        self.warn_of_loss(_PROBE, source)
 
     def _piece(self, i: int) -> bytes:
         piece = self._model.id_to_piece(i)
@@ -89,6 +84,7 @@ def learn_vocabulary(texts: Iterable[bytes], vocab_size: int) -> bytes:
             return model.getvalue()
         except (RuntimeError, ValueError) as error:
             failure = str(error)
-    if needed := re.search(r"\d+ vs (\d+)", failure):
+    needed = re.search(r"\d+ vs (\d+)", failure)
+    if needed:
         raise UserError(f"--vocab_size {vocab_size} is too small: this text needs {needed[1]}.")
     raise UserError(f"SentencePiece cannot learn from this input: {failure}")

@@ -11,11 +11,13 @@ import numpy as np
 from longloom.common.base.errors import UserError
 from longloom.common.base.files import write_atomically
 from longloom.common.base.formats import Format
+from longloom.common.base.logs import log
 from longloom.common.base.text import to_bytes
 
 FORMAT = Format("longloom.tokenizer")
 DESCRIPTION_FILE = "kind.json"
 VOCABULARY_FILE = "vocabulary.model"
+_CHECKED_BYTES = 1 << 18
 
 Ids = Sequence[int] | np.ndarray
 
@@ -26,13 +28,14 @@ class Tokenizer(abc.ABC):
     has_text = True
     takes_any_bytes = True
     clean = read_tags = False
-    barred_ids: tuple[int, ...] = (0,)
-    """Ids that are no text, and so are never sampled."""
 
     def __init__(self, kind: str, pieces: Sequence[bytes], end_id: int, vocabulary: bytes = b""):
         self.kind = kind
         self.end_id = self.separator_id = end_id
+        self.barred_ids: tuple[int, ...] = (0,) if end_id else ()
+        """Ids that are no text, and so are never sampled."""
         self.vocab_size = len(pieces)
+        self._unchecked_bytes = _CHECKED_BYTES
         self._pieces = list(pieces)
         self._vocabulary = vocabulary
         self._more_files: dict[str, bytes] = {}
@@ -50,6 +53,23 @@ class Tokenizer(abc.ABC):
         """Returns a whole text, with U+FFFD for bytes that form no character."""
         return self.decode(ids).decode(errors="replace")
 
+    def warn_of_loss(self, data: bytes, source: object) -> None:
+        """Warns, once, if the first texts that it is shown do not come back from their ids."""
+        if self._unchecked_bytes <= 0 or self.clean or self.read_tags:
+            return
+        text = data[: self._unchecked_bytes].decode(errors="ignore")
+        self._unchecked_bytes -= len(data)
+        back = self.to_text(self.encode(text))
+        if back != text:
+            self._unchecked_bytes = 0
+            changed = (i for i, (a, b) in enumerate(zip(text, back, strict=False)) if a != b)
+            start = max(0, next(changed, min(len(text), len(back))) - 10)
+            log.warning(
+                f"{source}: with the {self.kind} tokenizer, text does not round-trip: "
+                f"{text[start : start + 40]!r} comes back as {back[start : start + 40]!r}. "
+                "A SentencePiece vocabulary from `tokenize train` keeps any text."
+            )
+
     def check(self, ids: Ids, place: object) -> None:
         ids = np.asarray(ids)
         if ids.size and not 0 <= ids.min() <= ids.max() < self.vocab_size:
@@ -65,7 +85,9 @@ class Tokenizer(abc.ABC):
     @functools.cached_property
     def fingerprint(self) -> str:
         content = b"".join([self._vocabulary, *self._more_files.values()])
-        digest = hashlib.sha256(content).hexdigest()[:12] + "-clean" * self.clean
+        digest = hashlib.sha256(content).hexdigest()[:12]
+        if self.clean:
+            digest += "-clean"
         return f"{self.kind}-{digest}" if content else self.kind
 
     def save(self, folder: Path) -> None:

@@ -3,7 +3,6 @@
 import contextlib
 import glob
 import hashlib
-import json
 import os
 import shutil
 import uuid
@@ -14,6 +13,7 @@ from typing import Any
 from longloom.common.base import remote
 from longloom.common.base.cache import cache_folder
 from longloom.common.base.errors import UserError, require
+from longloom.common.base.json_values import parse_json
 from longloom.common.base.text import TextReader
 
 PathLike = str | os.PathLike[str]
@@ -27,24 +27,30 @@ def find_files(source: PathLike) -> list[Path]:
         names = glob.glob("**", root_dir=path, recursive=True)  # noqa: PTH207 (skips hidden files)
         files = [path / name for name in names if not (path / name).is_dir()]
         require(files, f"The folder {source} is empty.")
-    elif path.exists():
-        files = [path]
     else:
-        files = [Path(name) for name in glob.glob(str(path), recursive=True)]  # noqa: PTH207
-        files = [file for file in files if not file.is_dir()]
+        files = [file for file in expand(path) if not file.is_dir()]
         require(files, f"{source} does not exist, as a file, a folder or a glob.")
     return sorted(files)
 
 
+def expand(path: Path) -> list[Path]:
+    """Returns what a glob matches. As far as the path exists, its `[`, `*` and `?` are letters."""
+    if path.exists():
+        return [path]
+    root = next(folder for folder in path.parents if folder.exists())
+    names = glob.glob(str(path.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
+    return sorted(root / name for name in names)
+
+
 def write_atomically(path: Path, data: bytes) -> None:
-    staged = _staged(path)
-    try:
-        staged.write_bytes(data)
-        _sync(staged)
-        staged.replace(path)
-        remote.publish(path)
-    finally:
-        staged.unlink(missing_ok=True)
+    with _staged(path) as staged:
+        try:
+            staged.write_bytes(data)
+            _sync(staged)
+            staged.replace(path)
+            remote.publish(path)
+        finally:
+            staged.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
@@ -55,17 +61,17 @@ def new_folder(path: PathLike) -> Iterator[Path]:
         not target.exists() or (target.is_dir() and not any(target.iterdir())),
         f"{path} already exists and is not an empty folder. Remove it, or name another.",
     )
-    staged = _staged(target)
-    staged.mkdir()
-    try:
-        yield staged
-        for file in staged.rglob("*"):
-            _sync(file)
-        staged.rename(target)
-        _sync(target.parent)
-        remote.publish(target)
-    finally:
-        shutil.rmtree(staged, ignore_errors=True)
+    with _staged(target) as staged:
+        staged.mkdir()
+        try:
+            yield staged
+            for file in staged.rglob("*"):
+                _sync(file)
+            staged.rename(target)
+            _sync(target.parent)
+            remote.publish(target)
+        finally:
+            shutil.rmtree(staged, ignore_errors=True)
 
 
 def cached_folder(kind: str, identity: object, write: Callable[[Path], object]) -> Path:
@@ -82,19 +88,22 @@ def cached_folder(kind: str, identity: object, write: Callable[[Path], object]) 
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    try:
-        record = json.loads(TextReader().text(path))
-    except UserError:
-        raise
-    except (ValueError, RecursionError) as error:
-        raise UserError(f"{path} is not valid JSON: {error}.") from None
+    record = parse_json(TextReader().text(path), path)
     require(isinstance(record, dict), f"{path} must hold a JSON object.")
     return record
 
 
-def _staged(path: Path) -> Path:
+@contextlib.contextmanager
+def _staged(path: Path) -> Iterator[Path]:
+    """Yields a passing name beside `path`. It is short, since `path` may have the longest one."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    staged = path.with_name(f".{path.name[:32]}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        yield staged
+    except OSError as error:
+        if error.filename == str(staged):
+            error.filename, error.strerror = str(path), f"cannot be written ({error.strerror})"
+        raise
 
 
 def _sync(path: Path) -> None:

@@ -89,6 +89,11 @@ def load_array(path: Path) -> np.ndarray:
 
 
 def _read_dtype(file: IO[bytes], path: Path) -> np.dtype:
+    require(
+        file.read(2) != b"\x1f\x8b",
+        f"{path} is gzipped, and arrays are read in place. Unpack it under the same name.",
+    )
+    file.seek(0)
     try:
         if np.lib.format.read_magic(file) == (1, 0):
             return np.lib.format.read_array_header_1_0(file)[2]

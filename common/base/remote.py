@@ -27,7 +27,7 @@ def local(path: str | os.PathLike[str]) -> Path:
     """Returns the place on this machine for a path that a user gave."""
     if not (found := _URL.fullmatch(os.fspath(path))):
         require("://" not in os.fspath(path), f"{path}: only gs://, s3:// and az:// are known.")
-        return Path(path).expanduser()
+        return Path(os.path.expanduser(path))  # noqa: PTH111 (`~$a.txt` is a name too)
     require(".." not in found[2].split("/"), f"{path}: a path in a bucket cannot hold `..`.")
     root = cache_folder("mirrors").resolve()
     _mirrors.add(root)

@@ -1,41 +1,47 @@
 """Cuts text files into documents, in parts of bounded size."""
 
 import dataclasses
+import glob
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from longloom.common.base.errors import require, require_choice
+from longloom.common.base import tables
+from longloom.common.base.cells import cell_text, find_field, plain_name
+from longloom.common.base.errors import UserError, require, require_choice, suggestion
 from longloom.common.base.files import PathLike, find_files
-from longloom.common.base.flags import Flag, Flags
+from longloom.common.base.flags import Flag
 from longloom.common.base.logs import log
 from longloom.common.base.remote import local
-from longloom.common.base.text import TextReader, json_records, to_bytes
+from longloom.common.base.tables import DIALECT_FLAGS, Dialect, Table, suffix_of
+from longloom.common.base.text import TextReader, to_bytes
 
 TEXT_SUFFIXES = (".txt", ".jsonl")
 ENCODING_FLAG = Flag("encoding", str, "The encoding of the text, such as shift_jis.", "utf-8")
 INPUT_FLAGS = [
-    Flag("input", str, "A file, a folder of .txt and .jsonl, or a quoted glob.", required=True),
-    Flag("field", str, "The field of a .jsonl record that holds its text.", "text"),
+    Flag("input", str, "A text file or table, a folder of them, or a quoted glob.", required=True),
+    Flag("field", str, "The field of a table that holds the text. '' reads plain text.", "text"),
     ENCODING_FLAG,
+    *DIALECT_FLAGS,
 ]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Reading:
-    """How to find documents in text files. A .jsonl file always has one in each record."""
+class Reading(Dialect):
+    """How to find documents in files. A table always has one in each record."""
 
     split: str = "file"
     field: str = "text"
-    encoding: str = "utf-8"
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_choice("--split", self.split, ("file", "line"))
 
-    @classmethod
-    def from_flags(cls, flags: Flags) -> "Reading":
-        split = getattr(flags, "split", cls.split)
-        return cls(split=split, field=flags.field, encoding=flags.encoding)
+    def is_table(self, path: Path) -> bool:
+        return bool(self.field) and suffix_of(path) in (*tables.SUFFIXES, *tables.UNREAD_SUFFIXES)
+
+    def names_text(self, fields: Sequence[str]) -> bool:
+        return not self.field.isdecimal() and plain_name(self.field) in map(plain_name, fields)
 
 
 class Part(NamedTuple):
@@ -43,22 +49,23 @@ class Part(NamedTuple):
     ends_document: bool
 
 
-def suffix_of(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
-
-
 def find_sources(source: PathLike, suffixes: Sequence[str] = TEXT_SUFFIXES) -> list[Path]:
     """A folder gives its files with these suffixes. A file or a glob is taken at its word."""
     files = find_files(source)
     if not local(source).is_dir():
         return files
-    chosen = [file for file in files if suffix_of(file) in suffixes and not _is_stray(file)]
+    visible = [file for file in files if not _is_stray(file)]
+    chosen = [file for file in visible if suffix_of(file) in suffixes]
+    if not chosen and ".jsonl" in suffixes:  # Beside text files, tables are mostly about them.
+        chosen = [file for file in visible if suffix_of(file) in tables.SUFFIXES]
+    example = Path(glob.escape(str(source)), "*" + files[0].suffix)
     require(
         chosen,
         f"The folder {source} holds no {' or '.join(suffixes)} file. "
-        f"Name other files with a quoted glob, such as '{Path(source, '*' + files[0].suffix)}'.",
+        f"Name other files with a quoted glob, such as '{example}'.",
     )
-    if others := sorted(set(files) - set(chosen)):
+    others = sorted(set(files) - set(chosen))
+    if others:
         log.info(f"Left out {len(others)} other file(s) in {source}, such as {others[0].name}.")
     return chosen
 
@@ -69,16 +76,33 @@ def _is_stray(file: Path) -> bool:
 
 
 def read_parts(files: Sequence[Path], reading: Reading) -> Iterator[Part]:
-    reader = TextReader(reading.encoding)
+    reader, notices = TextReader(reading.encoding), dict[str, str]()
     for file in files:
-        if suffix_of(file) == ".jsonl":
-            for place, record in json_records(reader.lines(file), file, reading.field, str):
-                yield Part(to_bytes(record[reading.field], place), True)
+        if reading.is_table(file):
+            yield from (Part(text, True) for text in table_texts(file, reading, notices))
         elif reading.split == "line":
             yield from (Part(line, True) for line in reader.lines(file))
         else:
             yield from (Part(block, False) for block in reader.blocks(file))
             yield Part(b"", True)
-    if converted := reader.converted:
-        first = min(map(str, converted))
-        log.info(f"Read CR line ends as LF in {len(converted)} file(s), such as {first}.")
+    for notice in notices.values():
+        log.info(notice)
+    if reader.converted:
+        first = min(map(str, reader.converted))
+        log.info(f"Read CR line ends as LF in {len(reader.converted)} file(s), such as {first}.")
+
+
+def table_texts(path: Path, reading: Reading, notices: dict[str, str]) -> Iterator[bytes]:
+    """Yields the text of each record, and then adds to `notices` what was taken."""
+    table = Table(path, reading, reading.names_text)
+    for place, record in table:
+        field = find_field(record, reading.field, place, exact=True)
+        if field is None:
+            raise UserError(
+                f"{place}: {reading.field!r} is not a field. {suggestion(reading.field, record)} "
+                "`datasets documents --field` names another, and --field '' reads plain text."
+            )
+        text = cell_text(record, field, place)
+        table.took([field], [text])
+        yield to_bytes(text, place)
+    table.report(notices)

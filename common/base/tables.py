@@ -1,154 +1,211 @@
-"""Reads CSV, TSV, spreadsheets, JSON and JSON Lines as records whose cells are text."""
+"""The one reader of tables: CSV, TSV, JSON, JSON Lines, XLSX and Parquet, as named records."""
 
-import csv
-import io
-import json
-import re
-from collections.abc import Collection, Iterator
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from longloom.common.base import spreadsheets
-from longloom.common.base.errors import UserError, require
-from longloom.common.base.logs import log
-from longloom.common.base.sources import suffix_of
-from longloom.common.base.text import LONGEST_LINE, TextReader
+from longloom.common.base import delimited, headers, spreadsheets
+from longloom.common.base.cells import Recognizer, Record, Row, numbered
+from longloom.common.base.errors import UserError, first_few, require
+from longloom.common.base.flags import Flag, Flags
+from longloom.common.base.json_values import AS_TYPED, parse_lines, parse_values
+from longloom.common.base.text import TextReader, open_decompressed
 
-SUFFIXES = (".csv", ".tsv", spreadsheets.SUFFIX, ".json", ".jsonl")
-Record = dict[str, Any]
-_JSON = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str)
-_BLANK = re.compile(r"\s*")
-_LABEL = re.compile(r"[^\W\d][\w-]{0,23}")
-_SNIFFED_ROWS = 50
+SUFFIXES = (".csv", ".tsv", ".xlsx", ".json", ".jsonl", ".parquet")
+UNREAD_SUFFIXES = (".xls", ".ods")
+DIALECT_FLAGS = [
+    Flag("delimiter", str, "What parts a table's cells: a character, or `tab`. Default: found."),
+    Flag("header_row", int, "The line of a table's header, or 0 for none. Default: found."),
+    Flag("quotes", bool, "Quotes enclose cells; with --noquotes they are text. Default: found."),
+    Flag("sheet", str, "The sheet of an .xlsx file. Default: the first that has cells."),
+]
+_SHOWN_CHARACTERS = 80
 
-
-def plain_name(name: str) -> str:
-    return re.sub(r"[\s_-]+", "", name).casefold()
-
-
-def read_records(path: Path, encoding: str, names: Collection[str]) -> Iterator[tuple[str, Record]]:
-    """Yields each record with its place. A table's row with one of `names` is its header.
-
-    The columns of a table without a header, and the items of a JSON list, are named 1, 2 and on.
-    """
-    suffix = suffix_of(path)
-    require(suffix not in (".xls", ".ods"), f"Save {path} as .xlsx or .csv.")
-    if suffix == spreadsheets.SUFFIX:
-        return _table_records(path, spreadsheets.read_rows(path), names)
-    text = TextReader(encoding).text(path)
-    if suffix in (".json", ".jsonl") or (suffix not in SUFFIXES and text.lstrip()[:1] in "[{"):
-        return _json_records(path, text)
-    return _table_records(path, _rows(path, text), names)
+Records = Iterator[tuple[str, Record]]
+"""Each record comes with its place, for messages."""
 
 
-def _json_records(path: Path, text: str) -> Iterator[tuple[str, Record]]:
-    values = list(_json_values(path, text))
-    if len(values) == 1 and (items := _listed(values[0][1])) is not None:
-        values = [(f"{path}, record {i}", item) for i, item in enumerate(items, start=1)]
-    for place, value in values:
-        require(isinstance(value, dict | list), f"{place}: expected an object or a list.")
-        yield place, value if isinstance(value, dict) else _numbered(value)
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Dialect:
+    """How a file was saved. What is None is worked out from the file."""
 
+    encoding: str = "utf-8"
+    delimiter: str | None = None
+    header_row: int | None = None
+    quotes: bool | None = None
+    sheet: str | None = None
 
-def _json_values(path: Path, text: str) -> Iterator[tuple[str, Any]]:
-    start, end, line = 0, 0, 1
-    while (blank := _BLANK.match(text, end)) and blank.end() < len(text):
-        start, line = blank.end(), line + text.count("\n", start, blank.end())
-        try:
-            value, end = _JSON.raw_decode(text, start)
-        except (ValueError, RecursionError) as error:
-            place = f"{path}, line {getattr(error, 'lineno', line)}"
-            raise UserError(f"{place}: not valid JSON ({getattr(error, 'msg', error)}).") from None
-        yield f"{path}, line {line}", value
-
-
-def _listed(value: Any) -> list[Any] | None:
-    """Returns the records of a file that is one list of them, or an object around such a list."""
-    if isinstance(value, list):
-        return value if not value or isinstance(value[0], dict | list) else None
-    lists = [_listed(item) for item in value.values()] if isinstance(value, dict) else []
-    lists = [items for items in lists if items]
-    return lists[0] if len(lists) == 1 else None
-
-
-def _table_records(
-    path: Path, rows: list[tuple[int, list[str]]], names: Collection[str]
-) -> Iterator[tuple[str, Record]]:
-    rows = [(line, row) for line, row in rows if any(cell.strip() for cell in row)]
-    if not rows:
-        return
-    named = (
-        i for i, (_, row) in enumerate(rows[:5]) if sum(plain_name(c) in names for c in row) > 1
-    )
-    first = next((i for i in named if all(_filled(row) < 2 for _, row in rows[:i])), 0)
-    if first:
-        log.info(f"{path}: passed over {first} line(s) above the header.")
-    header = rows[first][1]
-    if first or _is_header(header, [row for _, row in rows[1:_SNIFFED_ROWS]], names):
-        if not any(plain_name(cell) in names for cell in header):
-            log.info(f"{path}: the first row, {', '.join(header)}, is taken as a header.")
-        header, rows = [cell.strip() for cell in header], rows[first + 1 :]
-        repeated = [name for name in header if name and header.count(name) > 1]
-        require(not repeated, f"{path} has two columns named {''.join(repeated[:1])!r}.")
-    else:
-        log.info(f"{path} seems to have no header, so its first row is a pair too.")
-        header = list(_numbered(header))
-    while len(header) > 2 and not header[-1]:
-        header.pop()
-    for line, row in rows:
+    def __post_init__(self) -> None:
+        if self.delimiter in ("tab", "\\t"):
+            object.__setattr__(self, "delimiter", "\t")
         require(
-            not any(row[len(header) :]),
-            f"{path}, line {line}: {len(row)} cells under {len(header)} columns. "
-            "Put quotes around a cell that holds the delimiter.",
+            self.delimiter is None or (len(self.delimiter) == 1 and self.delimiter not in '"\r\n'),
+            f"--delimiter {self.delimiter!r} must be one character, or `tab`.",
         )
-        yield f"{path}, line {line}", dict(zip(header, row + [""] * len(header), strict=False))
+
+    @classmethod
+    def from_flags(cls, flags: Flags) -> Self:
+        return cls(**{x.name: flags.get(x.name, x.default) for x in dataclasses.fields(cls)})
 
 
-def _is_header(row: list[str], others: list[list[str]], names: Collection[str]) -> bool:
-    """Besides known names, single words above rows of longer text make a header."""
-
-    def labels(cells: list[str]) -> bool:
-        return all(_LABEL.fullmatch(cell.strip()) for cell in cells)
-
-    known = sum(plain_name(cell) in names for cell in row)
-    return (
-        known > 1 or (known > 0 and len(row) > 2) or (labels(row) and not all(map(labels, others)))
-    )
+def suffix_of(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def _rows(path: Path, text: str) -> list[tuple[int, list[str]]]:
-    csv.field_size_limit(LONGEST_LINE)
-    is_tabbed = suffix_of(path) == ".tsv" and "\t" in text
-    delimiter = "\t" if is_tabbed else max(",;\t", key=lambda d: _fit(text, d))
-    first = text.lstrip().partition("\n")[0]
-    spaced = 0 < first.count(f"{delimiter} ") == first.count(delimiter)
-    # Spreadsheets quote the cells of a TSV file, and most programs do not.
-    quotings: list[Any] = [csv.QUOTE_MINIMAL, *[csv.QUOTE_NONE] * (delimiter == "\t")]
-    for quoting in quotings:
-        reader = csv.reader(
-            io.StringIO(text),
-            delimiter=delimiter,
-            quoting=quoting,
-            skipinitialspace=spaced,
-            strict=True,
-        )
+class Table:
+    """The records of a file. Its reader says what it `took` of each, and then has it `report`."""
+
+    def __init__(self, path: Path, dialect: Dialect, knows: Recognizer):
+        self._path, self._dialect, self._knows = path, dialect, knows
+        self._how: list[str] = []
+        self._fields: dict[str, bool] = {}
+        """Whether each was used."""
+        self._first: Sequence[str] = ()
+        self.has_rows = False
+        """Whether the file is rows of cells, which hold nothing but text."""
+
+    def __iter__(self) -> Records:
+        for place, record in self._records():
+            if not record.keys() <= self._fields.keys():
+                self._fields.update({name: False for name in record if name not in self._fields})
+            yield place, record
+
+    def took(self, fields: Sequence[str], texts: Sequence[str]) -> None:
+        self._fields.update({name: True for name in fields if name in self._fields})
+        self._first = self._first or texts
+
+    def report(self, notices: dict[str, str]) -> None:
+        """Adds one notice of what was taken, unless another file was read in the same way."""
+        used = [name for name, is_used in self._fields.items() if is_used]
+        left = [name for name, is_used in self._fields.items() if not is_used]
+        how = "; ".join([*self._how, f"fields used: {used}", f"fields left: {left or 'none'}"])
+        first = " -> ".join(map(_excerpt, self._first))
+        if used:
+            notices.setdefault(how, f"{self._path}: {how}; first record: {first}.")
+
+    def _records(self) -> Records:
+        path, dialect, suffix = self._path, self._dialect, suffix_of(self._path)
+        require(suffix not in UNREAD_SUFFIXES, f"Save {path} as .xlsx or .csv.")
+        if suffix == ".parquet":
+            self._how.append("Parquet")
+            return _parquet_records(path)
+        if suffix == ".xlsx":
+            sheet, rows = spreadsheets.read_rows(path, dialect.sheet)
+            self._how.append(f"sheet {sheet!r}")
+            return self._row_records(rows)
+        if suffix == ".jsonl":
+            return self._json_records(_json_lines(path, TextReader(dialect.encoding)))
+        text = TextReader(dialect.encoding).text(path)
+        if suffix == ".json" or (suffix not in SUFFIXES and text.lstrip().startswith(("[", "{"))):
+            return self._json_records(parse_values(text, path, decoder=AS_TYPED))
+        how, rows = delimited.read_rows(path, text, self._knows, dialect.delimiter, dialect.quotes)
+        self._how.append(how)
+        return self._row_records(rows)
+
+    def _row_records(self, rows: list[Row]) -> Records:
+        self.has_rows = True
+        if not rows:
+            return
+        header = headers.find_header(self._path, rows, self._knows, self._dialect.header_row)
+        self._how.append(f"header on line {header.line}" if header else "no header")
+        if header:
+            above = [_excerpt(" ".join(row.filled)) for row in rows if row.line < header.line]
+            copies = [f"line {x.line}" for x in rows[len(above) + 1 :] if x.cells == header.cells]
+            if above or copies:
+                self._how.append(f"passed over as titles or headers: {first_few(above + copies)}")
+        yield from headers.name_cells(self._path, rows, header)
+
+    def _json_records(self, values: Iterator[tuple[str, Any]]) -> Records:
+        self._how.append("JSON")
+        start = list(itertools.islice(values, 2))
+        items = self._unwrapped(start[0][1]) if len(start) == 1 else None
+        if items is not None:
+            start = [(f"{self._path}, record {i}", x) for i, x in enumerate(items, start=1)]
+        names = None
+        for number, (place, value) in enumerate(itertools.chain(start, values)):
+            require(isinstance(value, dict | list), f"{place}: expected an object or a list.")
+            if isinstance(value, dict):
+                yield place, value
+            elif number == 0 and self._is_header(value):
+                names = value
+            elif names:
+                require(len(value) == len(set(names)), f"{place}: expected one each of {names}.")
+                yield place, dict(zip(names, value, strict=False))
+            else:
+                yield place, numbered(value)
+
+    def _is_header(self, items: list[Any]) -> bool:
+        if self._dialect.header_row == 0 or not all(isinstance(item, str) for item in items):
+            return False
+        return self._dialect.header_row == 1 or self._knows(items)
+
+    def _unwrapped(self, value: Any) -> list[Any] | None:
+        """Returns the records of a file that is one value, unless that is itself the record."""
+        if not isinstance(value, dict):
+            return value if value == [] or _is_records(value) else None
+        if isinstance(value.get("columns"), list) and _is_records(value.get("data")):  # pandas'
+            return [_named(self._path, value["columns"], row) for row in value["data"]]
+        groups = list(value.values())
+        if groups and all(isinstance(x, dict) and x.keys() == groups[0].keys() for x in groups):
+            if self._knows(list(groups[0])) or not self._knows(list(value)):
+                return groups
+            if all(map(str.isdecimal, groups[0])):
+                return [{name: value[name][key] for name in value} for key in groups[0]]
+        lists = [name for name in value if _is_records(value[name])]
+        if not lists and groups and all(isinstance(x, list) for x in groups):
+            sizes = set(map(len, groups))
+            require(len(sizes) == 1, f"{self._path}: the lists {list(value)} differ in length.")
+            return [_named(self._path, list(value), list(row)) for row in zip(*groups, strict=True)]
+        if len(lists) != 1 or self._knows(list(value)):
+            return None
+        self._how.append(f"the list {lists[0]!r} among {list(value)}")
+        return value[lists[0]]
+
+
+def _is_records(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], dict | list)
+
+
+def _named(path: Path, names: list[Any], row: Any) -> Any:
+    if not isinstance(row, list):
+        return row
+    record = dict(zip(map(str, names), row, strict=False))
+    require(len(record) == len(row) == len(names), f"{path}: each row needs one each of {names}.")
+    return record
+
+
+def _json_lines(path: Path, reader: TextReader) -> Iterator[tuple[str, Any]]:
+    """Reads a line at a time, unless the first value goes on past its line."""
+    lines = reader.lines(path)
+    start = []
+    for line in lines:
+        start.append(line)
+        if line.strip():
+            break
+    if start and start[-1].rstrip().endswith((b"{", b"[", b",")):
+        return parse_values(reader.text(path), path, decoder=AS_TYPED)
+    return parse_lines(itertools.chain(start, lines), path, AS_TYPED)
+
+
+def _parquet_records(path: Path) -> Records:
+    import pyarrow.parquet  # It takes a while, and most runs never need it.
+
+    with open_decompressed(path) as file:
         try:
-            return [(reader.line_num, row) for row in reader]
-        except csv.Error as error:
-            failure = f"{path}, line {reader.line_num}: {error}. Check the quotes."
-    raise UserError(failure)
+            table = pyarrow.parquet.ParquetFile(file)
+            names = table.schema_arrow.names
+            require(len(set(names)) == len(names), f"{path} has two columns of one name: {names}.")
+            batches = table.iter_batches(batch_size=64, use_threads=False)
+            records = itertools.chain.from_iterable(batch.to_pylist() for batch in batches)
+            for number, record in enumerate(records, start=1):
+                yield f"{path}, record {number}", record
+        except UserError:
+            raise
+        except (pyarrow.ArrowException, OSError, ValueError, OverflowError, KeyError) as error:
+            raise UserError(f"{path} is no sound Parquet file ({error}). Write it again.") from None
 
 
-def _fit(text: str, delimiter: str) -> int:
-    """Returns how many of the first rows a delimiter cuts as it cuts the first that it cuts."""
-    reader = csv.reader(io.StringIO(text[: 1 << 16]), delimiter=delimiter)
-    sizes = [len(row) for _, row in zip(range(_SNIFFED_ROWS), reader, strict=False) if len(row) > 1]
-    return sizes.count(sizes[0]) if sizes else 0
-
-
-def _filled(row: list[str]) -> int:
-    return sum(bool(cell.strip()) for cell in row)
-
-
-def _numbered(cells: list[Any]) -> Record:
-    return {str(i): cell for i, cell in enumerate(cells, start=1)}
+def _excerpt(text: str) -> str:
+    return repr(text[:_SHOWN_CHARACTERS]) + ("..." if len(text) > _SHOWN_CHARACTERS else "")

@@ -4,7 +4,7 @@ import codecs
 import contextlib
 import gzip
 import io
-import json
+import re
 import select
 import sys
 import zlib
@@ -12,7 +12,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from longloom.common.base import encodings
+from charset_normalizer.utils import identify_sig_or_bom
+
 from longloom.common.base.errors import UserError, require
 from longloom.common.base.logs import log
 
@@ -22,6 +23,11 @@ LONGEST_LINE = 1 << 26
 LARGEST_WHOLE_FILE = 1 << 29
 # Text shrinks to about a third, and gzip can shrink nothing to less than a thousandth.
 _MOST_EXPANSION, _FREELY_EXPANDED = 200, 1 << 27
+_CONTROL = re.compile("[\0-\x08\x0e-\x1a]")
+_ADVICE = (
+    "Save it as UTF-8, or name its encoding, as in --encoding windows-1252, shift_jis or "
+    f"utf-16-le. For documents, --encoding {AS_BYTES} takes any file as it is."
+)
 
 Source = Path | io.BufferedIOBase
 """A file, or standard input."""
@@ -45,7 +51,9 @@ class TextReader:
         held = b""
         for block in self._cleaned(source):
             held += block
-            cut = held.rfind(b"\n") + 1 or (len(held) if len(held) >= BLOCK_BYTES else 0)
+            cut = held.rfind(b"\n") + 1
+            if not cut and len(held) >= BLOCK_BYTES:
+                cut = len(held)
             if cut:
                 yield held[:cut]
                 held = held[cut:]
@@ -72,30 +80,34 @@ class TextReader:
         return whole
 
     def verbatim(self, source: Source) -> Iterator[str]:
-        """Yields the text in blocks, with its own line ends and byte-order mark."""
-        decoder, line, name = None, 1, name_of(source)
-        for block in _blocks(source):
-            decoder = decoder or codecs.getincrementaldecoder(self._chosen(block, name))()
+        """Yields the text in blocks, with its own line ends and UTF-8's byte-order mark."""
+        decoder, encoding, line, name = None, self._encoding, 1, name_of(source)
+        for number, block in enumerate(_blocks(source)):
+            if decoder is None:
+                encoding = self._encoding_of(block, name)
+                decoder = codecs.getincrementaldecoder(encoding)()
             try:
                 text = decoder.decode(block, final=not block)
-            except UnicodeDecodeError as error:
-                line += error.object.count(b"\n", 0, error.start)
-                advice = _advice(encodings.likely(error.object), error.encoding)
-                raise UserError(
-                    f"{name}, line {line}: not valid {error.encoding}. {advice}"
-                ) from None
+            except UnicodeError as error:
+                line += getattr(error, "object", b"").count(b"\n", 0, getattr(error, "start", 0))
+                raise UserError(f"{name}, line {line}: not valid {encoding}. {_ADVICE}") from None
+            if number == 0 and len(_CONTROL.findall(text, 0, 4096)) > max(8, len(text[:4096]) / 3):
+                raise UserError(f"{name}, line 1: this is binary data, not {encoding}. {_ADVICE}")
             line += text.count("\n")
             yield text
 
-    def _chosen(self, start: bytes, name: str) -> str:
-        if marked := encodings.marked(start):
-            return marked
-        if codecs.lookup(self._encoding).name.startswith("utf-8"):
-            wide = encodings.unmarked_utf16(start)
-            require(not wide, f"{name}, line 1: every other byte is NUL. {_advice(wide, 'utf-8')}")
-        elif encodings.is_plainly_utf8(start):
-            log.warning(f"{name} is UTF-8, and is read as that, not as {self._encoding}.")
-            return "utf-8"
+    def _encoding_of(self, start: bytes, name: str) -> str:
+        """A byte-order mark names the encoding of its file. For any other, --encoding does."""
+        marked, mark = identify_sig_or_bom(start)
+        if marked and not mark.isascii():  # Plain text may start as UTF-7's mark does.
+            return codecs.lookup(marked).name
+        if not codecs.lookup(self._encoding).name.startswith("utf-8"):
+            lines = (start.rpartition(b"\n")[0] or start).decode(errors="replace")
+            if not lines.isascii() and "\ufffd" not in lines:
+                log.warning(
+                    f"{name} is read as {self._encoding}, but is valid UTF-8 too. If it is UTF-8, "
+                    "this garbles it: leave --encoding out, or save it with a byte-order mark."
+                )
         return self._encoding
 
     def _cleaned(self, source: Source) -> Iterator[bytes]:
@@ -105,7 +117,8 @@ class TextReader:
         ends, mark = io.IncrementalNewlineDecoder(None, translate=True), "\ufeff"
         for text in self.verbatim(source):
             yield ends.decode(text.removeprefix(mark)).encode()
-            mark = "" if text else mark
+            if text:
+                mark = ""
         yield ends.decode("", final=True).encode()
         if ends.newlines not in (None, "\n"):
             self.converted.add(source)
@@ -122,17 +135,21 @@ def name_of(source: Source) -> str:
 def split_lines(blocks: Iterable[Any], end: str | bytes, name: str) -> Iterator[list[Any]]:
     """Yields the lines that each block completes, with their ends."""
     held: list[Any] = []
+    number = 1
     for block in blocks:
         *lines, rest = block.split(end)
+        require(
+            sum(map(len, held)) + len(lines[0] if lines else rest) <= LONGEST_LINE,
+            f"{name}, line {number}: a line of more than {LONGEST_LINE >> 20} MiB, the limit. "
+            "Break it into several.",
+        )
         if lines:
             lines[0], held = end[:0].join([*held, lines[0]]), []
+            number += len(lines)
             yield [line + end for line in lines]
         held.append(rest)
-        require(
-            sum(map(len, held)) <= LONGEST_LINE,
-            f"{name} has a line of more than {LONGEST_LINE >> 20} MiB.",
-        )
-    if last := end[:0].join(held):
+    last = end[:0].join(held)
+    if last:
         yield [last]
 
 
@@ -155,7 +172,7 @@ def _blocks(source: Source) -> Iterator[bytes]:
     most, size = max(_FREELY_EXPANDED, _MOST_EXPANSION * stored), 0
     with open_decompressed(source) as file:
         packed = isinstance(file, gzip.GzipFile)
-        while block := file.read(BLOCK_BYTES) if stored or packed else _waiting(file):
+        while block := (file.read(BLOCK_BYTES) if stored or packed else _waiting(file)):
             size += len(block)
             require(
                 size <= most or not (packed and stored),
@@ -175,31 +192,6 @@ def _waiting(pipe: io.BufferedIOBase) -> bytes:
             if b"\n" in block and not select.select([pipe], [], [], 0.01)[0]:
                 break
     return bytes(block)
-
-
-def _advice(likely: str | None, tried: str) -> str:
-    if likely and codecs.lookup(likely).name != codecs.lookup(tried).name:
-        return f"It looks like {likely}: give --encoding {likely}, or save it as UTF-8."
-    return f"Name its encoding with --encoding (for documents, `{AS_BYTES}` takes it as it is)."
-
-
-def json_records(
-    lines: Iterable[bytes], source: object, field: str, kind: type
-) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Yields the place and the object of each line of JSON Lines, once it has the given field."""
-    for number, line in enumerate(lines, start=1):
-        if not line.strip():
-            continue
-        place = f"{source}, line {number}"
-        try:
-            record = json.loads(line)
-        except (ValueError, RecursionError) as error:
-            raise UserError(f"{place}: not valid JSON ({getattr(error, 'msg', error)}).") from None
-        require(
-            isinstance(record, dict) and isinstance(record.get(field), kind),
-            f"{place}: expected an object whose {field!r} is a {kind.__name__}.",
-        )
-        yield place, record
 
 
 def to_bytes(text: str, place: object) -> bytes:

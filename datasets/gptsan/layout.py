@@ -129,15 +129,18 @@ class Cutter:
         return np.concatenate(parts)
 
     def _body(self, room: int, plain_line: bool) -> tuple[list[int], list[int]]:
-        labels = self._take(min(room, len(self._held)) * plain_line).tolist()
+        labels = self._take(min(room, len(self._held))).tolist() if plain_line else []
         inputs = list(labels)
-        while (left := room - len(labels)) and self._hold_line(clean=True):
+        while len(labels) < room and self._hold_line(clean=True):
+            left = room - len(labels)
             # A line may be far longer than a record, so only as much is looked at as is needed.
             seen = 2 * left
             ids, places = self._tokenizer.shorten(self._held[:seen])
             while len(ids) <= left + 2 and seen < len(self._held):
-                ids, places = self._tokenizer.shorten(self._held[: (seen := 2 * seen)])
-            used, ids = places[left] if len(ids) > left else len(self._held), ids[:left]
+                seen *= 2
+                ids, places = self._tokenizer.shorten(self._held[:seen])
+            used = places[left] if len(ids) > left else len(self._held)
+            ids = ids[:left]
             self.shortened += int(used - len(ids) - (ids == self._tokenizer.repeat).sum())
             inputs += self._tokenizer.as_input(ids).tolist()
             labels += ids.tolist()
@@ -149,7 +152,8 @@ class Cutter:
         ids, longest = self._tokenizer, min(self._layout.length // 2 - 1, size - 1)
         if not self._others or longest < 1:
             return self._held[:0], NO_LABEL
-        if self._draws.random() < 0.5 and (other := self._others.draw(but=self._previous)):
+        other = self._others.draw(but=self._previous) if self._draws.random() < 0.5 else None
+        if other:
             return np.append(self._encode(other, clean=True)[:longest], ids.stop), ids.end_id
         self._hold_line(clean=True)
         return np.append(self._take(min(longest, len(self._held))), ids.stop), ids.stop

@@ -1,21 +1,24 @@
 """Finds the text files of a set of records, and each one's class."""
 
-import csv
-import io
 import itertools
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from longloom.common.base import tables
+from longloom.common.base.cells import Record, cell_text, plain_name
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike
 from longloom.common.base.logs import log
 from longloom.common.base.remote import local
-from longloom.common.base.sources import Reading, find_sources, suffix_of
-from longloom.common.base.text import TextReader, json_records, to_bytes
+from longloom.common.base.sources import Reading, find_sources, table_texts
+from longloom.common.base.tables import Table, suffix_of
+from longloom.common.base.text import TextReader
 
-_LISTS = (".csv", ".tsv", ".lst")
-_HEADERS = ("filename", "file", "path")
+_LISTS = (*tables.SUFFIXES, ".lst")
+_FILE_FIELDS = ("filename", "file", "path", "filepath")
+_CLASS_FIELDS = ("fileid", "class", "label", "author", "category")
 
 
 class Source(NamedTuple):
@@ -30,10 +33,12 @@ def class_numbers(names: Sequence[str]) -> dict[str, int]:
     return {name: int(name) if numeric else i for i, name in enumerate(names)}
 
 
-def find_classified(source: PathLike) -> list[Source]:
+def find_classified(source: PathLike, reading: Reading) -> list[Source]:
     path = local(source)
-    if path.is_file() and suffix_of(path) in _LISTS:
-        return _listed(path)
+    if path.is_file() and suffix_of(path) in _LISTS and reading.field:
+        listed = _listed(path, reading)
+        if listed:
+            return listed
     files = find_sources(source)
     if not path.is_dir():
         names = [file.absolute().parent.name for file in files]
@@ -42,7 +47,8 @@ def find_classified(source: PathLike) -> list[Source]:
     chosen = [Source(f, top[0]) for f, top in folders.items() if top and top[0][0] != "_"]
     if len({name for _, name in chosen}) < 2 or 2 * len(chosen) <= len(files):
         return list(map(Source, files))
-    if others := sorted(set(files) - {file for file, _ in chosen}):
+    others = sorted(set(files) - {file for file, _ in chosen})
+    if others:
         log.warning(
             f"Left out {len(others)} file(s) of no class, such as {others[0]}. A class is a "
             "sub-folder whose name does not start with an underscore."
@@ -50,36 +56,65 @@ def find_classified(source: PathLike) -> list[Source]:
     return chosen
 
 
-def documents(path: Path, reading: Reading) -> Iterator[Iterator[bytes]]:
-    """Yields the lines of each document: of the whole file, or of a record of JSON Lines."""
-    lines = TextReader(reading.encoding).lines(path)
-    if suffix_of(path) != ".jsonl":
-        yield lines
-        return
-    for place, record in json_records(lines, path, reading.field, str):
-        yield iter(to_bytes(record[reading.field], place).splitlines())
+def documents(path: Path, reading: Reading, notices: dict[str, str]) -> Iterator[Iterator[bytes]]:
+    """Yields the lines of each document: of the whole file, or of a record of a table."""
+    if reading.is_table(path):
+        yield from (iter(text.splitlines()) for text in table_texts(path, reading, notices))
+    else:
+        yield TextReader(reading.encoding).lines(path)
 
 
 def first_lines(path: Path, reading: Reading, count: int) -> list[bytes]:
-    return list(itertools.islice(itertools.chain.from_iterable(documents(path, reading)), count))
+    lines = itertools.chain.from_iterable(documents(path, reading, {}))
+    return list(itertools.islice(lines, count))
 
 
-def _listed(path: Path) -> list[Source]:
-    """A name is looked for where the user stands, as in the original, and then beside the list."""
-    text = TextReader().text(path)
-    delimiter = max(",;\t", key=text.partition("\n")[0].count)
-    reader, sources = csv.reader(io.StringIO(text), delimiter=delimiter), list[Source]()
-    for row in reader:
-        cells = [cell.strip() for cell in row if cell.strip()]
-        if not cells or (not sources and cells[0].lower() in _HEADERS):
-            continue
-        place = f"{path}, line {reader.line_num}"
+def _listed(path: Path, reading: Reading) -> list[Source]:
+    """Returns the files that a table lists, or none if it holds the texts themselves."""
+
+    def is_header(names: Sequence[str]) -> bool:
+        has_files = any("." in name or "/" in name for name in names)
+        return not has_files and (reading.names_text(names) or bool(_find(names, _FILE_FIELDS)))
+
+    table, sources, notices = Table(path, reading, is_header), list[Source](), dict[str, str]()
+    for place, record in table:
+        if not sources and (reading.field in record or reading.names_text(list(record))):
+            return []
+        if not table.has_rows and not sources and not _find(list(record), [*_FILE_FIELDS, "1"]):
+            return []
+        fields = _file_and_class(record, place)
+        name, label = (cell_text(record, field, place).strip() for field in fields)
         require(
-            len(cells) <= 2 and (not sources or (len(cells) == 2) == bool(sources[0].name)),
+            name and (not sources or bool(label) == bool(sources[0].name)),
             f"{place}: every row needs `filename,fileid`, or every row a file name alone.",
         )
-        files = [f for f in (Path(cells[0]).expanduser(), path.parent / cells[0]) if f.is_file()]
-        require(files, f"{place}: the file {cells[0]} does not exist.")
-        sources.append(Source(files[0], *cells[1:]))
-    require(sources, f"{path} lists no file.")
+        # GPTSAN looks only where the user stands.
+        places = [Path(os.path.expanduser(name)), path.parent / name]  # noqa: PTH111
+        files = [file for file in places if os.path.isfile(file)]  # noqa: PTH113 (never raises)
+        require(
+            files,
+            f"{place}: the file {name[:200]} does not exist. If this row is a header, see "
+            "--header_row. If the table holds the texts, name their column with --field.",
+        )
+        sources.append(Source(files[0], label or None))
+        table.took(fields, [name, label] if label else [name])
+    require(sources, f"{path} is empty: it holds no text and lists no file.")
+    table.report(notices)
+    log.info(*notices.values())
     return sources
+
+
+def _file_and_class(record: Record, place: str) -> tuple[str, str]:
+    file = _find(list(record), _FILE_FIELDS) or next(iter(record), "")
+    others = [name for name in record if name != file]
+    label = _find(others, _CLASS_FIELDS)
+    require(
+        label or len(others) < 2,
+        f"{place}: name the column of files `filename` and that of classes `fileid`, or the "
+        f"column of texts with --field. The columns are {list(record)}.",
+    )
+    return file, label or "".join(others)
+
+
+def _find(names: Sequence[str], usual: Sequence[str]) -> str | None:
+    return next((name for plain in usual for name in names if plain_name(name) == plain), None)

@@ -142,7 +142,8 @@ def _parse(data: bytes, length: int | None, vocab_size: int) -> Record:
     features = tfrecord.decode(data)
     length = length or max(len(features.get("x", ())), 4)
     for name, size in zip(Record._fields, (length, length, 1, 1), strict=True):
-        if (found := len(features.get(name, ()))) != size:
+        found = len(features.get(name, ()))
+        if found != size:
             raise DamageError(f"`{name}` has length {found}, not {size}")
     x, y, i, num_input = (features[name] for name in Record._fields)
     if x.min() < 0 or y.min() < NO_LABEL or max(x.max(), y.max()) >= vocab_size:

@@ -78,16 +78,22 @@ def write_folder(
         workers,
         shard,
     )
+    if sources[0].path.is_file():  # A pipe can be read only once.
+        for line in first_lines(sources[0].path, reading, 1000):
+            tokenizer.warn_of_loss(line, sources[0].path)
     busy = min(workers, len(sources))
     processes = min(busy, os.cpu_count() or 1)
     if processes > 1 and sum(source.path.stat().st_size for source in sources) > _PARALLEL_BYTES:
         with ProcessPoolExecutor(
             processes, multiprocessing.get_context("spawn"), show_logs
         ) as pool:
-            counts = list(pool.map(_write_file, [job] * busy, range(busy), [None] * busy))
+            written = list(pool.map(_write_file, [job] * busy, range(busy), [None] * busy))
     else:
         ids = ControlTokenizer(tokenizer, layout.verbatim)
-        counts = [_write_file(job, worker, ids) for worker in range(busy)]
+        written = [_write_file(job, worker, ids) for worker in range(busy)]
+    counts = [count for count, _ in written]
+    for notice in collections.ChainMap(*(notices for _, notices in written)).values():
+        log.info(notice)
     total = sum(counts, collections.Counter[str]())
     require(total["records"], f"{sources[0].path} is empty, as is every other input file.")
     if total["empty"]:
@@ -111,12 +117,15 @@ def _path(job: _Job, worker: int) -> Path:
     return job.folder / f"{job.layout.mode}_{worker:04}.tfrecord"
 
 
-def _write_file(job: _Job, worker: int, ids: ControlTokenizer | None) -> collections.Counter[str]:
+def _write_file(
+    job: _Job, worker: int, ids: ControlTokenizer | None
+) -> tuple[collections.Counter[str], dict[str, str]]:
+    """Returns its counts, and the notices of how tables were read."""
     ids = ids or ControlTokenizer(
         load_tokenizer(job.folder, read_tags=job.read_tags), job.layout.verbatim
     )
     draws, counts = np.random.default_rng([job.seed, worker]), collections.Counter[str]()
-    others = None
+    others, notices = None, dict[str, str]()
     if job.layout.next_sentence:
         sampled = (job.sources[i].path for i in draws.permutation(len(job.sources))[:_OPEN_FILES])
         others = OtherLines(
@@ -124,7 +133,7 @@ def _write_file(job: _Job, worker: int, ids: ControlTokenizer | None) -> collect
         )
 
     def records(source: Source) -> Iterator[Record]:
-        for lines in documents(source.path, job.reading):
+        for lines in documents(source.path, job.reading, notices):
             cutter = Cutter(lines, job.layout, ids, draws, others)
             counts["empty"] += cutter.finished
             while not cutter.finished:
@@ -139,7 +148,8 @@ def _write_file(job: _Job, worker: int, ids: ControlTokenizer | None) -> collect
     with _path(job, worker).open("wb") as file:
         while unread:
             chosen = -1 - int(draws.integers(min(len(unread), _OPEN_FILES)))
-            if (record := next(unread[chosen], None)) is None:
+            record = next(unread[chosen], None)
+            if record is None:
                 del unread[chosen]
                 continue
             file.write(tfrecord.encode(record._asdict()))
@@ -147,4 +157,4 @@ def _write_file(job: _Job, worker: int, ids: ControlTokenizer | None) -> collect
             progress.tell(f"{_path(job, worker).name}: {counts['records']:,} records.")
     if not counts["records"]:
         _path(job, worker).unlink()
-    return counts
+    return counts, notices

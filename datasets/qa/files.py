@@ -1,20 +1,23 @@
 """Reads pairs from every kind of file, and counts what it cannot use."""
 
 import dataclasses
+import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
 from longloom.common.base import tables
+from longloom.common.base.cells import Record
 from longloom.common.base.errors import require
-from longloom.common.base.flags import Flag, Flags
+from longloom.common.base.flags import Flag
 from longloom.common.base.pickles import load_plain
-from longloom.common.base.sources import ENCODING_FLAG, suffix_of
+from longloom.common.base.tables import DIALECT_FLAGS, Dialect, Table, suffix_of
 from longloom.common.base.text import TextReader, open_decompressed, to_bytes
+from longloom.datasets.qa import chats, summaries
 from longloom.datasets.qa import fields as pair_fields
-from longloom.datasets.qa import summaries
+from longloom.datasets.qa.fields import Fields
 from longloom.tokenize.tokenizer import Tokenizer
 
 SUFFIXES = (*tables.SUFFIXES, ".txt", ".pkl")
@@ -23,26 +26,24 @@ READING_FLAGS = [
     Flag("target_field", str, "The column or field of the answers. Default: by its name."),
     Flag("split_tag", str, "What parts question and answer in a .txt file.", "<|SEP|>"),
     Flag("pseudo_summary", bool, "Make a .txt file's most typical sentence its answer.", False),
+    *DIALECT_FLAGS,
 ]
+_EMPTY_SIDE = "skipped for an empty side"
+# What pandas and Excel leave in a cell that held a list, an object or no value.
+_NOT_PROSE = re.compile(r"""\[\{?['"].*\]|\{['"].*\}|#N/A|NaN""", re.DOTALL)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PairReading:
+class PairReading(Dialect):
     source_field: str | None = None
     target_field: str | None = None
     split_tag: str = "<|SEP|>"
     pseudo_summary: bool = False
-    encoding: str = "utf-8"
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require(self.split_tag, "--split_tag is empty. For files without one: --pseudo_summary.")
         require(self.encoding != "bytes", "Pairs are text, so --encoding must name an encoding.")
-
-    @classmethod
-    def from_flags(cls, flags: Flags) -> Self:
-        return cls(
-            **{flag.name: getattr(flags, flag.name) for flag in [*READING_FLAGS, ENCODING_FLAG]}
-        )
 
 
 class Pair(NamedTuple):
@@ -56,6 +57,8 @@ class PairReader:
     def __init__(self, path: Path, tokenizer: Tokenizer, reading: PairReading):
         self._path, self._tokenizer, self._reading = path, tokenizer, reading
         self.notices: dict[str, list[str]] = {}
+        self.taken: dict[str, str] = {}
+        """The notice of how a table was read."""
 
     def read(self) -> list[Pair]:
         readers = {".pkl": self._pickled, ".txt": self._tagged}
@@ -64,10 +67,10 @@ class PairReader:
         tokenizer, pairs = self._tokenizer, []
         for place, pair in readers.get(suffix_of(self._path), self._records)():
             # An end token that is already there would be doubled.
-            source, target = (ids[: len(ids) - (tokenizer.end_id in ids[-1:])] for ids in pair.ids)
+            source, target = (x[:-1] if tokenizer.end_id in x[-1:] else x for x in pair.ids)
             controls = {tokenizer.end_id, tokenizer.separator_id}
             if not (len(source) and len(target) and all(text.strip() for text in pair.texts)):
-                self._note("skipped for an empty side", place)
+                self._note(_EMPTY_SIDE, place)
             elif tokenizer.read_tags or controls.isdisjoint([*source.tolist(), *target.tolist()]):
                 pairs.append(Pair(pair.texts, (source, target)))
             else:
@@ -75,16 +78,39 @@ class PairReader:
         return pairs
 
     def _records(self) -> Iterator[tuple[str, Pair]]:
-        asked, fields = (self._reading.source_field, self._reading.target_field), None
-        usual = [*pair_fields.SOURCES, *pair_fields.TARGETS]
-        names = {*usual, *(tables.plain_name(name) for name in asked if name)}
-        for place, record in tables.read_records(self._path, self._reading.encoding, names):
-            if not fields or record.keys().isdisjoint(fields):
-                fields = pair_fields.choose_fields(record, place, *asked)
-                for name in record.keys() & {"input", "context"} - {*fields}:
-                    self._note(f"file(s) whose field `{name}` is not used", place)
-            source, targets = pair_fields.read_fields(record, place, *fields)
-            yield from ((place, self._encoded(source, target, place)) for target in targets)
+        asked, chosen = (self._reading.source_field, self._reading.target_field), None
+        table = Table(self._path, self._reading, lambda x: pair_fields.names_pairs(x, *asked))
+        for place, record in table:
+            if not record:
+                self._note(_EMPTY_SIDE, place)
+                continue
+            fields = pair_fields.spelled(chosen, record, place) if chosen else None
+            if fields is None or record.keys().isdisjoint(fields[:2]):
+                chosen = pair_fields.choose_fields(record, place, *asked)
+                fields = pair_fields.spelled(chosen, record, place)
+            if fields.is_chat or any(pair_fields.is_turns(record.get(x)) for x in fields[:2]):
+                texts, used = self._exchanges(record, place, fields), [*fields[:2]]
+            else:
+                source, targets, used = pair_fields.read_fields(record, place, fields)
+                texts = [(source, target) for target in targets]
+            for source, target in texts:
+                table.took(used, (source, target))
+                if table.has_rows and _NOT_PROSE.fullmatch(target):
+                    self._note("kept as text, though the answer looks like a list or a gap", place)
+                yield place, self._encoded(source, target, place)
+        table.report(self.taken)
+
+    def _exchanges(self, record: Record, place: str, fields: Fields) -> list[tuple[str, str]]:
+        turns = chats.read_turns(record.get(fields.source), chats.USER, place)
+        if not fields.is_chat:
+            turns += chats.read_turns(record.get(fields.target), chats.ASSISTANT, place)
+        for role, _ in turns:
+            if role not in (chats.USER, chats.ASSISTANT):
+                self._note(f"turn(s) of the role {role!r} left out", place)
+        exchanges = list(chats.exchanges(turns))
+        for _ in exchanges[1:]:
+            self._note("read without the earlier turns of their conversation", place)
+        return exchanges or [("", "")]
 
     def _tagged(self) -> Iterator[tuple[str, Pair]]:
         place, tag = str(self._path), self._reading.split_tag
@@ -125,7 +151,10 @@ class PairReader:
         return TextReader(self._reading.encoding).text(self._path)
 
     def _encoded(self, source: str, target: str, place: str) -> Pair:
-        first, second = (self._tokenizer.encode(to_bytes(text, place)) for text in (source, target))
+        sides = to_bytes(source, place), to_bytes(target, place)
+        first, second = map(self._tokenizer.encode, sides)
+        for side in sides:
+            self._tokenizer.warn_of_loss(side, place)
         return Pair((source, target), (first, second))
 
     def _decoded(self, source: np.ndarray, target: np.ndarray) -> Pair:

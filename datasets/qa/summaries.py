@@ -1,4 +1,4 @@
-"""The original's pseudo-summaries: a text's most typical sentence answers the rest of it."""
+"""gpt2-japanese's pseudo-summaries: a text's most typical sentence answers the rest of it."""
 
 import collections
 
@@ -14,7 +14,8 @@ def sentences_of(ids: np.ndarray, tokenizer: Tokenizer) -> list[np.ndarray]:
     for stop in map(tokenizer.encode, _FULL_STOPS):
         if 0 < len(stop) <= len(ids):
             runs = np.lib.stride_tricks.sliding_window_view(ids, len(stop))
-            if len(ends := np.flatnonzero((runs == stop).all(axis=1)) + len(stop)):
+            ends = np.flatnonzero((runs == stop).all(axis=1)) + len(stop)
+            if len(ends):
                 return np.split(ids, ends)[:-1]
     return []
 

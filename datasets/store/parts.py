@@ -1,6 +1,5 @@
 """A dataset that several jobs write: each fills a sub-folder with a whole dataset of its own."""
 
-import glob
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from longloom.common.base.errors import first_few, require
-from longloom.common.base.files import PathLike
+from longloom.common.base.files import PathLike, expand
 from longloom.common.base.flags import Flag
 from longloom.common.base.formats import Format
 from longloom.common.base.logs import log
@@ -40,11 +39,9 @@ def output_folder(output: PathLike, own_shard: Shard) -> Path:
 
 def split_work(files: Sequence[Path], own_shard: Shard) -> tuple[Sequence[Path], Shard]:
     """Returns a job's files, and its share of what they hold: all, if there are enough files."""
-    return (
-        (files[own_shard.start :: own_shard.parts], WHOLE)
-        if len(files) >= own_shard.parts
-        else (files, own_shard)
-    )
+    if len(files) < own_shard.parts:
+        return files, own_shard
+    return files[own_shard.start :: own_shard.parts], WHOLE
 
 
 def every_nth(items: Iterable[Item], own_shard: Shard) -> Iterator[Item]:
@@ -55,14 +52,14 @@ def dataset_folders(source: PathLike | None) -> list[Path]:
     """Returns the datasets that a folder or a glob names. Raw input names none."""
     if not source:
         return []
-    path = local(source)
-    named = [path] if path.exists() else sorted(map(Path, glob.glob(str(path))))  # noqa: PTH207
+    named = expand(local(source))
     found = [[x] if (x / MANIFEST).is_file() else sorted(x.glob("shard-*-of-*/")) for x in named]
     return list(itertools.chain(*found)) if all(found) else []
 
 
 def check_complete(folders: Sequence[Path], source: PathLike, may_lack: bool) -> None:
-    names = {(int(x[1]), int(x[2])) for folder in folders if (x := _NAME.fullmatch(folder.name))}
+    matches = [_NAME.fullmatch(folder.name) for folder in folders]
+    names = {(int(x[1]), int(x[2])) for x in matches if x}
     lacking = [f"{i}/{n}" for n in {n for _, n in names} for i in range(n) if (i, n) not in names]
     if lacking and folders != [local(source)]:
         fault = f"{source} lacks {len(lacking)} shard(s): {first_few(lacking)}."

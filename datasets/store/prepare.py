@@ -13,6 +13,7 @@ from longloom.datasets.store.shards import TokenStore
 from longloom.tokenize.tokenizer import Tokenizer
 
 _VERIFIED_TOKENS = 1 << 28  # Up to here, reading it all first takes about a second.
+_READER_VERSION = 2  # Raised whenever some file is read differently, so that it is read again.
 
 
 def is_dataset(source: PathLike | None) -> bool:
@@ -35,7 +36,8 @@ def open_dataset(
     """Without a tokenizer, a dataset uses its own and raw text uses bytes."""
     folders = parts.dataset_folders(source) or [_prepared(source, tokenizer, encoding)]
     parts.check_complete(folders, source, partial)
-    check_dataset(dataset := TokenStore(folders), source, tokenizer)
+    dataset = TokenStore(folders)
+    check_dataset(dataset, source, tokenizer)
     return dataset
 
 
@@ -55,7 +57,7 @@ def cached(
 ) -> Path:
     """Returns the folder that `write` has filled, now or earlier, from the same input."""
     identity = [settings, tokenizer.fingerprint, tokenizer.read_tags, *map(_identity, files)]
-    return cached_folder("datasets", identity, write)
+    return cached_folder("datasets", [_READER_VERSION, *identity], write)
 
 
 def _prepared(source: PathLike, asked: Tokenizer | None, encoding: str) -> Path:

@@ -89,7 +89,8 @@ def write_stream(
                 continue
             ids = np.append(ids, tokenizer.end_id) if ends_document else ids
             written, checksum = written + len(ids), zlib.crc32(ids.astype(dtype).data, checksum)
-            while len(ids) > (room := shard_tokens - shard.size):
+            while shard.size + len(ids) > shard_tokens:
+                room = shard_tokens - shard.size
                 shard.append(ids[:room])
                 shards.append(shard.finish())
                 shard, ids = begin(f"tokens-{len(shards):05}.npy", dtype), ids[room:]
@@ -164,6 +165,8 @@ def shared_tokenizer(folders: Sequence[Path]) -> Tokenizer:
 
     first = stored(folders[0])
     for folder in folders[1:]:
+        if not stored(folder):
+            load_tokenizer(folder)  # It says what is missing.
         require(stored(folder) == first, f"{folder} and {folders[0]} have different tokenizers.")
     return load_tokenizer(folders[0])
 

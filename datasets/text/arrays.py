@@ -1,4 +1,4 @@
-"""Reads .npy files of ids: the original tokenizer's arrays of documents, and plain rows."""
+"""Reads .npy files of ids: the Reformer trainer's arrays of documents, and plain rows."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,18 +14,18 @@ from longloom.tokenize.tokenizer import Tokenizer
 _SLICE = 1 << 20
 
 
-def is_original(path: Path) -> bool:
-    """The original wrote a list of documents, which NumPy stores as a matrix if all are as long."""
+def holds_documents(path: Path) -> bool:
+    """Looks for a list of documents, which NumPy stores as a matrix if all are as long."""
     return holds_objects(path) or load_array(path).ndim == 2
 
 
 def read_array(path: Path, tokenizer: Tokenizer) -> Iterator[Encoded]:
-    """A plain row is one document in the ids of `tokenizer`. The original's ids stand for bytes."""
+    """A plain row is one document in the ids of `tokenizer`. The ids of a list stand for bytes."""
     array = load_array(path)
     require(array.ndim in (1, 2), f"{path} must hold a row of ids, or a list of such rows.")
-    original = array.dtype.hasobject or array.ndim == 2
-    written_by = ByteTokenizer(GPT2_ORDER) if original else tokenizer
-    for number, document in enumerate(array if original else [array], start=1):
+    is_list = array.dtype.hasobject or array.ndim == 2
+    written_by = ByteTokenizer(GPT2_ORDER) if is_list else tokenizer
+    for number, document in enumerate(array if is_list else [array], start=1):
         place = f"{path}, document {number}"
         ids = _whole_numbers(document, place)
         for start in range(0, len(ids), _SLICE):

@@ -1,6 +1,5 @@
 """Turns `--train` and `--dev` into training and held-out text."""
 
-import glob
 import sysconfig
 from pathlib import Path
 from typing import NamedTuple
@@ -35,7 +34,7 @@ class Splits(NamedTuple):
 def default_text() -> Path:
     """Returns a text that every machine has."""
     log.info("No --train, so the text is the source of Python's standard library.")
-    return Path(glob.escape(sysconfig.get_path("stdlib")), "*.py")
+    return Path(sysconfig.get_path("stdlib"), "*.py")
 
 
 def open_splits(
@@ -52,7 +51,8 @@ def open_splits(
         splits = Splits(
             Corpus.whole(dataset), Corpus.whole(open_dataset(dev, dataset.tokenizer, encoding))
         )
-        if copies := np.isin(splits.dev.dataset.checksums, dataset.checksums).sum():
+        copies = np.isin(splits.dev.dataset.checksums, dataset.checksums).sum()
+        if copies:
             log.warning(f"{copies:,} document(s) of --dev seem to be in --train too.")
     log.info(f"{splits.train.size:,} tokens to train on, and {splits.dev.size:,} held out.")
     return splits

@@ -61,7 +61,7 @@ def test_memory_does_not_grow_with_the_input(tmp_path):
     assert peak(48) < 1.5 * peak(8)
 
 
-def test_folders_of_the_original_tokenizer_are_read_in_its_byte_order(tmp_path):
+def test_folders_of_the_reformer_trainer_are_read_in_its_byte_order(tmp_path):
     rows = [np.array([64, 220, 256, 198], np.int32), np.array([257, 198], np.int32)]
     np.save(tmp_path / "a-2.npy", np.array(rows, object))
     np.save(tmp_path / "b-1.npy", np.array(rows[:1]))  # Equal lengths became a matrix.
@@ -103,7 +103,7 @@ def test_mistakes_are_refused_and_write_nothing(tool, tmp_path):
     write(tmp_path / "nowhere").refused("nowhere", "does not exist")
     write(tmp_path).refused("empty")
     write(write_documents(tmp_path / "blank", [""])).refused("empty")
-    (tmp_path / "a.jsonl").write_text('{"text": "fine"}\n{"text": 3}\n')
+    (tmp_path / "a.jsonl").write_text('{"text": "fine"}\n{"txt": "lost"}\n')
     write(tmp_path / "a.jsonl").refused("a.jsonl, line 2")
     np.save(tmp_path / "ids.npy", np.array([5, 300]))
     write(tmp_path / "ids.npy").refused("id 300", "258")

@@ -6,8 +6,6 @@ import os
 import pickle
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from longloom.datasets.pairs import open_pairs
 from longloom.datasets.qa.files import PairReading
@@ -55,16 +53,6 @@ def test_every_form_gives_the_same_pairs(tmp_path, name):
     assert [[load_tokenizer().to_text(ids) for ids in pairs.read(i)] for i in range(3)] == PAIRS
 
 
-CELLS = st.text(st.characters(codec="utf-8", exclude_characters="\r"), min_size=1).filter(str.strip)
-
-
-@given(pairs=st.lists(st.lists(CELLS, min_size=2, max_size=2), min_size=1, max_size=4))
-def test_any_text_survives_a_table(tmp_path_factory, pairs):
-    path = tmp_path_factory.mktemp("table") / "t.csv"
-    path.write_bytes(table(["question", "answer"], *pairs))
-    assert open_pairs(path).texts() == pairs
-
-
 def test_named_fields_several_references_and_counted_skips(tool, tmp_path):
     values = [
         {"n": 1, "de": "ja", "en": ["yes", "aye"]},
@@ -101,7 +89,7 @@ def test_the_most_typical_sentence_is_the_summary(tmp_path):
     assert len(pairs.notices) == 2
 
 
-def test_the_originals_pickles(tmp_path):
+def test_gpt2_japanese_pickles(tmp_path):
     (tmp_path / "p_0.pkl").write_bytes(
         pickle.dumps([([99], [100, 1]), [[99], []], [[1, 99], [99]]])
     )

@@ -38,6 +38,12 @@ def test_any_bytes_round_trip_without_control_ids(name, data):
     assert (ids > 1).all()
 
 
+@pytest.mark.parametrize("name", ["bytes", "bytes-gpt2", "bytes-t5", "bytes-raw"])
+def test_the_end_token_may_be_sampled_and_other_padding_may_not(name):
+    tokenizer = load_tokenizer(name)
+    assert set(tokenizer.barred_ids) == {0} - {tokenizer.end_id}
+
+
 def test_byte_orders():
     assert load_tokenizer("bytes-raw").encode(b"\x00a").tolist() == [0, 97]
     assert load_tokenizer("bytes-t5").encode(b"\x00a").tolist() == [3, 100]

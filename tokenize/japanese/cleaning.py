@@ -1,4 +1,4 @@
-"""The originals' cleaning: addresses, telephone numbers, dates and prices become tags.
+"""gpt2-japanese's and GPTSAN's cleaning: addresses, phone numbers, dates and prices become tags.
 
 The plain expressions for e-mail and prices take quadratic and exponential time. These find the
 same matches in linear time.

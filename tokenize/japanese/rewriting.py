@@ -51,7 +51,7 @@ class Emoji:
         self.content = json.dumps(record).encode() if text else b""
         self._by_character = collections.defaultdict(list)
         for i, (key, _) in enumerate(self._entries):
-            if WHITESPACE.keys().isdisjoint(key):  # The original has replaced those by now.
+            if WHITESPACE.keys().isdisjoint(key):  # GPTSAN has replaced those by now.
                 self._by_character[max(key, key=lambda c: (not c.isalnum(), c))].append(i)
 
     def replace(self, text: str) -> str:

@@ -1,4 +1,4 @@
-"""The Japanese BPE and SWE tokenizers, id for id with the originals. See docs/data.md."""
+"""The Japanese BPE and SWE tokenizers, id for id with those of gpt2-japanese and GPTSAN."""
 
 import numpy as np
 
@@ -36,8 +36,12 @@ class JapaneseTokenizer(Tokenizer):
         self.clean, self.read_tags, self._emoji = clean, read_tags, emoji
         self._tags = tags = {line: i for i, line in enumerate(lines) if line in MARKS}
         swe = "<KIGOU>" in tags
-        needed = [*BYTE_TAGS, END, *WHITESPACE.values(), *emoji.tags, *_CLEANING_TAGS * clean]
-        for tag in [*needed, *["<BLOCK>", *rewriting.SYMBOLS] * swe]:
+        needed = [*BYTE_TAGS, END, *WHITESPACE.values(), *emoji.tags]
+        if clean:
+            needed += _CLEANING_TAGS
+        if swe:
+            needed += ["<BLOCK>", *rewriting.SYMBOLS]
+        for tag in needed:
             require(tag in tags, f"{source} lacks the tag {tag}. Is the file cut short?")
         spellings = [line.split(",") if swe and line != "," else [line] for line in lines]
         shown = _SHOWN | emoji.shown
@@ -55,7 +59,7 @@ class JapaneseTokenizer(Tokenizer):
         return super().decode(ids).replace(_TEXT_NUL, b"\0")
 
     def _matched(self, spellings: list[list[str]]) -> dict[str, int]:
-        """Returns the spellings of which the longest match is what the original takes."""
+        """Returns the spellings of which the longest match gives the published tokenizer's ids."""
         ids = {spelling: i for i, line in enumerate(spellings) for spelling in line}
         matched: dict[str, int] = {}
         if self.kind == SWE:

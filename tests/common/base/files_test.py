@@ -2,7 +2,7 @@ import pytest
 
 from longloom.common.base.cache import cache_folder
 from longloom.common.base.errors import UserError
-from longloom.common.base.files import find_files, new_folder
+from longloom.common.base.files import find_files, new_folder, write_atomically
 from longloom.common.base.formats import Format
 
 
@@ -21,10 +21,10 @@ def test_a_folder_with_files_is_not_replaced(tmp_path):
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    Format("thing", 2).write(tmp_path / "a.json", {"x": 1})
-    assert Format("thing", 2).read(tmp_path / "a.json")["x"] == 1
+    Format("thing", [dict]).write(tmp_path / "a.json", {"x": 1})
+    assert Format("thing", [dict]).read(tmp_path / "a.json")["x"] == 1
     with pytest.raises(UserError, match="version 2"):
-        Format("thing", 1).read(tmp_path / "a.json")
+        Format("thing").read(tmp_path / "a.json")
 
 
 def test_folders_and_globs_give_sorted_visible_files(tmp_path):
@@ -34,6 +34,13 @@ def test_folders_and_globs_give_sorted_visible_files(tmp_path):
         (folder / name).touch()
     assert [file.name for file in find_files(folder)] == ["a.txt", "b.txt", "c.txt"]
     assert [file.name for file in find_files(tmp_path / "*" / "*.txt")] == ["a.txt", "b.txt"]
+
+
+def test_a_failed_write_names_the_file_that_was_asked_for(tmp_path):
+    (tmp_path / "run.json").mkdir()
+    with pytest.raises(OSError, match="cannot be written") as caught:
+        write_atomically(tmp_path / "run.json", b"{}")
+    assert caught.value.filename == str(tmp_path / "run.json")
 
 
 def test_an_unusable_cache_falls_back(tmp_path, monkeypatch):

@@ -59,23 +59,41 @@ def test_a_cut_gzip_file_is_an_error(tmp_path):
         ("plain words", "utf-16-le"),
     ],
 )
-def test_the_likely_encoding_is_suggested(tmp_path, content, encoding):
+def test_another_encoding_is_refused_until_it_is_named(tmp_path, content, encoding):
     (path := tmp_path / "a.txt").write_bytes(content.encode(encoding))
-    with pytest.raises(UserError, match=f"--encoding {encoding},"):
+    with pytest.raises(UserError, match="--encoding"):
         TextReader().text(path)
     assert TextReader(encoding).text(path) == content
 
 
-def test_real_shift_jis_is_recognised(data):
-    for path in (files := list(data.glob("ja/_original_sjis/**/*.txt"))):
-        with pytest.raises(UserError, match=r"--encoding (shift_jis|cp932),"):
-            TextReader().text(path)
-    assert files
+def test_real_shift_jis_is_read_when_named(data):
+    (path,) = data.glob("ja/_original_sjis/*.txt")
+    with pytest.raises(UserError, match="shift_jis"):
+        TextReader().text(path)
+    assert TextReader("shift_jis").text(path) == path.read_text("shift_jis")
 
 
-def test_utf8_is_not_garbled_by_a_wrong_encoding(tmp_path):
-    (path := tmp_path / "a.txt").write_text(CLEAN)
+def test_the_encoding_is_obeyed_with_a_warning_if_the_file_may_be_utf8(tmp_path, caplog):
+    (path := tmp_path / "a.txt").write_text("café")
+    assert TextReader("windows-1252").text(path) == "cafÃ©"
+    assert "valid UTF-8 too" in caplog.text
+
+
+@pytest.mark.parametrize("marked", ["utf-8-sig", "utf-16", "utf-32"])
+def test_a_byte_order_mark_outranks_the_flag(tmp_path, marked):
+    (path := tmp_path / "a.txt").write_text(CLEAN, marked)
     assert TextReader("windows-1252").text(path) == CLEAN
+
+
+def test_text_that_starts_as_utf7_does_stays_text(tmp_path):
+    (path := tmp_path / "a.txt").write_text("+/v8 1+1")
+    assert TextReader().text(path) == "+/v8 1+1"
+
+
+def test_utf16_without_a_mark_needs_its_byte_order(tmp_path):
+    (path := tmp_path / "a.txt").write_text(CLEAN, "utf-16-le")
+    with pytest.raises(UserError, match="utf-16-le"):
+        TextReader("utf-16").text(path)
 
 
 def test_the_limits_refuse_by_name(tmp_path, monkeypatch):
@@ -86,8 +104,6 @@ def test_the_limits_refuse_by_name(tmp_path, monkeypatch):
         list(TextReader().lines(path))
     with pytest.raises(UserError, match="more than 1 MiB, the limit"):
         TextReader().text(path)
-    with pytest.raises(UserError, match="line 1: not valid JSON"):
-        list(text.json_records([path.read_bytes()], path, "text", str))
     path.write_bytes(gzip.compress(b"\n" * (3 << 20)))
     with pytest.raises(UserError, match="expands to more than 200 times"):
         list(TextReader().blocks(path))
