@@ -13,8 +13,8 @@ from longloom.common.base.errors import UserError
 from longloom.common.base.text import LONGEST_LINE
 
 Record = dict[str, Any]
-Recognizer = Callable[[Sequence[str]], bool]
-"""Says whether some names hold the fields that a reader wants, and so are a header."""
+Recognizer = Callable[[Sequence[str]], float]
+"""Returns the share of a reader's wanted fields that some names hold. At 1, they are a header."""
 
 
 class Row(NamedTuple):

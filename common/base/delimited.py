@@ -111,17 +111,16 @@ def _tsv_has_quoting(path: Path, text: str, options: dict[str, Any]) -> bool:
     except UserError:
         return False
     plain = list(_rows(path, text, quoting=csv.QUOTE_NONE, **options))
-    width, _ = collections.Counter(len(row.cells) for row in quoted or plain).most_common(1)[0]
-    if quoted == plain or _fit(plain) < _fit(quoted) or _fit(plain)[1] < 1:
+    if quoted == plain or _fit(plain)[1] < 1:
         return True
-    if len(plain) > len(quoted):
-        merged = next(row for row, other in zip(plain, [*quoted, None]) if row != other)  # noqa: B905
+    joined = [row.line for row in quoted if "\t" in "".join(row.cells)]
+    if joined and _fit(plain)[0] > _fit(quoted)[0]:
         log.warning(
-            f"{path}, line {merged.line}: every line is a whole row, so quotes are read as text. "
-            "If they enclose cells of several lines, give --quotes."
+            f"{path}, line {joined[0]}: every line is a whole row, so quotes are read as text. "
+            "If they enclose cells that hold tabs, give --quotes."
         )
         return False
-    if any(len(row.cells) > width for row in plain):
+    if joined or len(plain) != len(quoted):
         return True
     cells = [(row.line, cell) for row in plain[1:] for cell in row.cells]
     bare = [cell for _, cell in cells if not cell.startswith('"')]

@@ -17,7 +17,7 @@ _FEW_WORDS = re.compile(rf"{_WORD}( \(?[\w-]{{1,24}}\)?){{0,3}}:?")
 
 
 def named_header(rows: Sequence[Row], knows: Recognizer) -> Row | None:
-    return next((row for row in rows[:_TITLE_ROWS] if knows(row.filled)), None)
+    return next((row for row in rows[:_TITLE_ROWS] if knows(row.filled) == 1), None)
 
 
 def find_header(path: Path, rows: list[Row], knows: Recognizer, line: int | None) -> Row | None:
@@ -33,13 +33,15 @@ def find_header(path: Path, rows: list[Row], knows: Recognizer, line: int | None
             raise _unsure(path, header)
         return header
     first, *others = _below_titles(rows)[:SAMPLED_ROWS]
+    if len(first.filled) > 2 and knows(first.filled):
+        return first
     if not _all_match(_FEW_WORDS, first):
         dated = re.search(r"\d{4}", " ".join(first.cells))
-        if dated and others and _stands_out(_ONE_WORD, others[0], others[1:]):
+        if dated and others and _stands_out(_FEW_WORDS, others[0], others[1:]):
             raise _unsure(path, others[0])
         return None
     words = [re.split(r"[\s_-]", cell) for cell in first.filled]
-    if knows([cell[-1] for cell in words]) or knows([cell[0] for cell in words]):
+    if any(knows([cell[end] for cell in words]) == 1 for end in (0, -1)):
         return first
     if _stands_out(_ONE_WORD, first, others):
         return first

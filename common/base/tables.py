@@ -139,7 +139,7 @@ class Table:
     def _is_header(self, items: list[Any]) -> bool:
         if self._dialect.header_row == 0 or not all(isinstance(item, str) for item in items):
             return False
-        return self._dialect.header_row == 1 or self._knows(items)
+        return self._dialect.header_row == 1 or self._knows(items) == 1
 
     def _unwrapped(self, value: Any) -> list[Any] | None:
         """Returns the records of a file that is one value, unless that is itself the record."""
@@ -149,7 +149,7 @@ class Table:
             return [_named(self._path, value["columns"], row) for row in value["data"]]
         groups = list(value.values())
         if groups and all(isinstance(x, dict) and x.keys() == groups[0].keys() for x in groups):
-            if self._knows(list(groups[0])) or not self._knows(list(value)):
+            if self._knows(list(groups[0])) == 1 or self._knows(list(value)) < 1:
                 return groups
             if all(map(str.isdecimal, groups[0])):
                 return [{name: value[name][key] for name in value} for key in groups[0]]
@@ -158,7 +158,7 @@ class Table:
             sizes = set(map(len, groups))
             require(len(sizes) == 1, f"{self._path}: the lists {list(value)} differ in length.")
             return [_named(self._path, list(value), list(row)) for row in zip(*groups, strict=True)]
-        if len(lists) != 1 or self._knows(list(value)):
+        if len(lists) != 1 or self._knows(list(value)) == 1:
             return None
         self._how.append(f"the list {lists[0]!r} among {list(value)}")
         return value[lists[0]]

@@ -27,12 +27,12 @@ class Fields(NamedTuple):
         return self.source == self.target
 
 
-def names_pairs(names: Sequence[str], source: str | None, target: str | None) -> bool:
-    """Whether these are the names of fields. Numbers may as well be text."""
+def names_pairs(names: Sequence[str], source: str | None, target: str | None) -> float:
+    """Returns how much of a pair these name: none, half or all. Numbers may as well be text."""
     asked = [plain_name(name) for name in (source, target) if name and not name.isdecimal()]
     plain = set(map(plain_name, names))
     known = plain.intersection([*_SOURCES, *_TARGETS, *asked])
-    return len(known) > 1 or not plain.isdisjoint(_CHATS[:2])
+    return min(len(known), 2) / 2 if plain.isdisjoint(_CHATS[:2]) else 1
 
 
 def choose_fields(record: Record, place: str, source: str | None, target: str | None) -> Fields:
