@@ -45,7 +45,7 @@ def describe(
         return _describe_records(
             open_records(source, tokenizer, Layout(), any_length=True, partial=True), examples
         )
-    if holds_pairs(source):
+    if holds_pairs(source, encoding):
         return _describe_pairs(
             open_pairs(source, tokenizer, PairReading(encoding=encoding), partial=True), examples
         )

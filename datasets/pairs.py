@@ -14,8 +14,9 @@ from longloom.common.base.files import PathLike, find_files, new_folder
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.base.logs import ThrottledLog, log
 from longloom.common.base.shard import WHOLE, Shard
-from longloom.common.base.sources import ENCODING_FLAG, TEXT_SUFFIXES, find_sources
-from longloom.common.base.tables import suffix_of
+from longloom.common.base.sources import ENCODING_FLAG, Reading, find_sources
+from longloom.common.base.tables import Table, suffix_of
+from longloom.datasets.qa.fields import names_pairs
 from longloom.datasets.qa.files import READING_FLAGS, SUFFIXES, Pair, PairReader, PairReading
 from longloom.datasets.qa.store import FORMAT, PairStore, write_store
 from longloom.datasets.store import parts, prepare
@@ -88,12 +89,25 @@ def open_pairs(
     return pairs
 
 
-def holds_pairs(source: PathLike) -> bool:
-    """Raw files count only if none of them could be documents."""
+def holds_pairs(source: PathLike, encoding: str) -> bool:
+    """Raw files count if they are pickles, or tables whose first record is no document."""
     if prepare.is_dataset(source):
         return prepare.stored_format(source) == FORMAT.name
-    suffixes = {suffix_of(file) for file in find_files(source)}
-    return suffixes.isdisjoint([*TEXT_SUFFIXES, ".npy"]) and not suffixes.isdisjoint(SUFFIXES)
+    files = {suffix_of(file): file for file in reversed(find_files(source))}
+    if ".txt" in files or ".npy" in files or files.keys().isdisjoint(SUFFIXES):
+        return False
+    if ".pkl" in files:
+        return True
+    suffix = next(suffix for suffix in (".jsonl", *SUFFIXES) if suffix in files)
+    documents = Reading(encoding=encoding)
+
+    def knows(names: Sequence[str]) -> float:
+        return documents.names_text(names) or names_pairs(names, None, None)
+
+    _, record = next(iter(Table(files[suffix], documents, knows)), ("", {}))
+    if not documents.names_text(list(record)):
+        return True
+    return suffix != ".jsonl" and names_pairs(list(record), None, None) == 1
 
 
 def _inputs(source: PathLike, tokenizer: Tokenizer | None) -> tuple[list[Path], Tokenizer]:

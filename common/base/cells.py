@@ -48,7 +48,7 @@ def find_field(record: Record, name: str, place: str, *, exact: bool = False) ->
 def cell_text(record: Record, field: str, place: str) -> str:
     """A missing field is empty, as are null and NaN."""
     value = record.get(field)
-    if isinstance(value, dict | list | tuple):
+    if isinstance(value, (dict, list, tuple)):
         raise UserError(f"{place}: {field} must be text, not a list or an object.")
     try:
         text = value_text(value)
@@ -61,6 +61,8 @@ def cell_text(record: Record, field: str, place: str) -> str:
 
 def value_text(value: Any) -> str:
     match value:
+        case str():
+            return value
         case None:
             return ""
         case bool():

@@ -83,9 +83,12 @@ def _find_delimiter(path: Path, text: str, knows: Recognizer) -> str:
     rivals = rivals or [d for d, (count, _) in fits.items() if count == most]
     smooth = [d for d in rivals if not _is_rough(samples[d])]
     chosen = smooth or rivals
+    # Under a first line that it does not cut, a delimiter may be the punctuation of one column.
+    is_prose = not smooth and len(samples[chosen[0]][0].cells) == 1
     require(
-        len(chosen) == 1,
-        f"{path}, line 1: the delimiter may be {' or '.join(map(repr, chosen))}. Give --delimiter.",
+        len(chosen) == 1 and not is_prose,
+        f"{path}, line 1: cannot tell whether {' or '.join(map(repr, chosen))} parts the cells. "
+        "Give --delimiter.",
     )
     return chosen[0]
 

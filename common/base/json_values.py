@@ -24,7 +24,8 @@ def parse_values(
         start, place = found.start(), f"{source}, line {line}"
         try:
             value, end = decoder.raw_decode(text, start)
-            _check_depth(value)
+            if text.count("[", start, end) + text.count("{", start, end) > DEEPEST:
+                _check_depth(value)
         except RecursionError:
             raise UserError(f"{place}: JSON nested more than {DEEPEST} deep, the limit.") from None
         except json.JSONDecodeError as error:

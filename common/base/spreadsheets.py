@@ -8,8 +8,9 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from longloom.common.base.cells import Row, value_text
+from longloom.common.base.cells import Recognizer, Row, value_text
 from longloom.common.base.errors import UserError, require, require_choice
+from longloom.common.base.headers import named_header
 from longloom.common.base.logs import log
 from longloom.common.base.text import LARGEST_WHOLE_FILE, TextReader
 
@@ -18,8 +19,8 @@ _ESCAPED_CONTROL = re.compile("_x(00[01][0-9A-F])_")
 _PADDED_FORMAT = re.compile(r"0[0 \\-]*0")
 
 
-def read_rows(path: Path, sheet: str | None) -> tuple[str, list[Row]]:
-    """Returns the name and the rows of a sheet: by default, the first visible one that has any."""
+def read_rows(path: Path, sheet: str | None, knows: Recognizer) -> tuple[str, list[Row]]:
+    """Returns the name and the rows of a sheet: by default, the first with known names or cells."""
     import openpyxl  # It takes a while, and most runs never need it.
 
     content = io.BytesIO(TextReader("bytes").whole(path))
@@ -37,7 +38,8 @@ def read_rows(path: Path, sheet: str | None) -> tuple[str, list[Row]]:
         raise
     except Exception as error:  # Those of zip, XML and openpyxl share no base.
         raise UserError(f"{path} is no sound .xlsx file ({error}). Save it as one.") from None
-    first, *others = [title for title, rows in sheets.items() if rows] or [""]
+    filled = [title for title, rows in sheets.items() if rows]
+    first, *others = sorted(filled, key=lambda x: not named_header(sheets[x], knows)) or [""]
     if others:
         log.warning(
             f"{path}: only the sheet {first} is read, not {', '.join(others)}. See --sheet."

@@ -19,7 +19,7 @@ DIALECT_FLAGS = [
     Flag("delimiter", str, "What parts a table's cells: a character, or `tab`. Default: found."),
     Flag("header_row", int, "The line of a table's header, or 0 for none. Default: found."),
     Flag("quotes", bool, "Quotes enclose cells; with --noquotes they are text. Default: found."),
-    Flag("sheet", str, "The sheet of an .xlsx file. Default: the first that has cells."),
+    Flag("sheet", str, "The sheet of an .xlsx file. Default: found."),
 ]
 _SHOWN_CHARACTERS = 80
 
@@ -73,7 +73,9 @@ class Table:
             yield place, record
 
     def took(self, fields: Sequence[str], texts: Sequence[str]) -> None:
-        self._fields.update({name: True for name in fields if name in self._fields})
+        for name in fields:
+            if name in self._fields:
+                self._fields[name] = True
         self._first = self._first or texts
 
     def report(self, notices: dict[str, str]) -> None:
@@ -83,7 +85,7 @@ class Table:
         how = "; ".join([*self._how, f"fields used: {used}", f"fields left: {left or 'none'}"])
         first = " -> ".join(map(_excerpt, self._first))
         if used:
-            notices.setdefault(how, f"{self._path}: {how}; first record: {first}.")
+            notices.setdefault(how, f"{self._path}: {how}; first record: {first}")
 
     def _records(self) -> Records:
         path, dialect, suffix = self._path, self._dialect, suffix_of(self._path)
@@ -92,7 +94,7 @@ class Table:
             self._how.append("Parquet")
             return _parquet_records(path)
         if suffix == ".xlsx":
-            sheet, rows = spreadsheets.read_rows(path, dialect.sheet)
+            sheet, rows = spreadsheets.read_rows(path, dialect.sheet, self._knows)
             self._how.append(f"sheet {sheet!r}")
             return self._row_records(rows)
         if suffix == ".jsonl":

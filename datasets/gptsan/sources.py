@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -88,9 +89,7 @@ def _listed(path: Path, reading: Reading) -> list[Source]:
             name and (not sources or bool(label) == bool(sources[0].name)),
             f"{place}: every row needs `filename,fileid`, or every row a file name alone.",
         )
-        # GPTSAN looks only where the user stands.
-        places = [Path(os.path.expanduser(name)), path.parent / name]  # noqa: PTH111
-        files = [file for file in places if os.path.isfile(file)]  # noqa: PTH113 (never raises)
+        files = _find_file(name, path.parent)
         require(
             files,
             f"{place}: the file {name[:200]} does not exist. If this row is a header, see "
@@ -102,6 +101,13 @@ def _listed(path: Path, reading: Reading) -> list[Source]:
     table.report(notices)
     log.info(*notices.values())
     return sources
+
+
+def _find_file(name: str, folder: Path) -> list[Path]:
+    """Looks where the user stands, as GPTSAN does, and then beside the list."""
+    names = [name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))]  # For macOS.
+    places = [start / os.path.expanduser(x) for x in names for start in (Path(), folder)]  # noqa: PTH111
+    return [place for place in places if os.path.isfile(place)]  # noqa: PTH113 (never raises)
 
 
 def _file_and_class(record: Record, place: str) -> tuple[str, str]:

@@ -39,7 +39,7 @@ def test_errors_are_empty_and_zeros_and_line_breaks_are_kept(tmp_path):
     assert pairs.notices["skipped for an empty side"]["first"].endswith("line 4")
 
 
-def test_a_sheet_is_chosen_by_name(tmp_path):
+def test_a_sheet_is_chosen_by_its_name_or_its_header(tmp_path):
     book = openpyxl.Workbook()
     book.active.append(["Read me first."])
     book.create_sheet("FAQ").append(["Who?", "She."])
@@ -47,6 +47,11 @@ def test_a_sheet_is_chosen_by_name(tmp_path):
     assert open_pairs(tmp_path, reading=PairReading(sheet="FAQ")).texts() == [["Who?", "She."]]
     with pytest.raises(UserError, match="Did you mean FAQ"):
         open_pairs(tmp_path, reading=PairReading(sheet="FAQs"))
+    for row in [["Question", "Answer"], ["Why?", "So."]]:
+        book.active.append(row)
+    book.move_sheet("FAQ", -1)
+    book.save(tmp_path / "a.xlsx")
+    assert open_pairs(tmp_path).texts() == [["Why?", "So."]]
 
 
 def test_another_file_under_that_name_is_refused(tmp_path):
