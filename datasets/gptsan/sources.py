@@ -1,5 +1,6 @@
 """Finds the text files of a set of records, and each one's class."""
 
+import contextlib
 import itertools
 import os
 import unicodedata
@@ -105,8 +106,10 @@ def _listed(path: Path, reading: Reading) -> list[Source]:
 
 def _find_file(name: str, folder: Path) -> list[Path]:
     """Looks where the user stands, as GPTSAN does, and then beside the list."""
+    with contextlib.suppress(RuntimeError, ValueError):  # A name may just start with a tilde.
+        name = str(Path(name).expanduser())
     names = [name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))]  # For macOS.
-    places = [start / os.path.expanduser(x) for x in names for start in (Path(), folder)]  # noqa: PTH111
+    places = [start / spelling for spelling in names for start in (Path(), folder)]
     return [place for place in places if os.path.isfile(place)]  # noqa: PTH113 (never raises)
 
 
