@@ -12,13 +12,20 @@ from longloom.common.base.logs import log
 from longloom.common.base.sources import find_sources
 from longloom.common.base.text import Source, TextReader, name_of, split_lines
 
-FIELDS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
-FORM, MISC = 1, 9
-COLUMNS = {"upos": 3, "xpos": 4, "feats": 5}
+FIELDS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
+TAG_COLUMNS = ("upos", "xpos", "feats")
+SUFFIXES = (".conllu", ".conllup")
 NO_VALUE = "_"
+BYTE_ORDER_MARK = "\ufeff"
 LONGEST_SENTENCE = 100_000
+LONGEST_LINE = 4_000_000
 
-_SHORT_WIDTH = 8
+Analysis = tuple[str, ...]
+"""A word's UPOS, XPOS and FEATS."""
+
+_SHORT_FIELDS = FIELDS[:8]
+_OLD_NAMES = {"upostag": "upos", "xpostag": "xpos"}
+_GLOBAL_COLUMNS = re.compile(r"#\s*global\.columns\s*=(.*)", re.IGNORECASE)
 _RANGE = re.compile(r"([1-9][0-9]{0,8})-([1-9][0-9]{0,8})")
 _EMPTY_NODE = re.compile(r"[0-9]+\.[1-9][0-9]*")
 
@@ -30,43 +37,68 @@ class Sentence:
     lines: list[str] = dataclasses.field(default_factory=list)
     """With their ends, comments and blank lines included."""
     words: dict[int, list[str]] = dataclasses.field(default_factory=dict)
-    """The fields of each word, by its place in `lines`. The last field has the line's end."""
+    """The fields of each word, by its index in `lines`. The last field has the line's end."""
+    columns: tuple[str, ...] = FIELDS
+    is_plus: bool = False
+    """Whether the file names its columns, as CoNLL-U Plus does."""
 
     def forms(self) -> list[str]:
-        return [fields[FORM] for fields in self.words.values()]
+        index = self.columns.index("form")
+        if index == len(self.columns) - 1:
+            return self.values("form")
+        return [fields[index] for fields in self.words.values()]
 
-    def tags(self, column: str) -> list[str]:
-        return [fields[COLUMNS[column]].strip() for fields in self.words.values()]
+    def values(self, column: str) -> list[str]:
+        """A column that the file lacks is `_` throughout."""
+        if column not in self.columns:
+            return [NO_VALUE] * len(self.words)
+        index = self.columns.index(column)
+        return [fields[index].strip() for fields in self.words.values()]
 
-    def set_tags(self, column: str, tags: Iterable[str]) -> None:
-        index = COLUMNS[column]
-        for fields, tag in zip(self.words.values(), tags, strict=True):
-            fields[index] = tag
+    def analyses(self) -> Iterator[Analysis]:
+        return zip(*map(self.values, TAG_COLUMNS), strict=True)
+
+    def set_values(self, column: str, values: Iterable[str]) -> None:
+        index = self.columns.index(column)
+        is_last = index == len(self.columns) - 1
+        for fields, value in zip(self.words.values(), values, strict=True):
+            end = fields[index].removeprefix(fields[index].rstrip()) if is_last else ""
+            fields[index] = value + end
 
     def set_misc(self, name: str, values: Iterable[str]) -> None:
         """Adds an item to each word's MISC, in the place of any of that name."""
-        for fields, value in zip(self.words.values(), values, strict=True):
-            if len(fields) == _SHORT_WIDTH:
-                last = fields[-1].rstrip()
-                fields[-1:] = last, NO_VALUE, NO_VALUE + fields[-1][len(last) :]
-            old = fields[MISC].rstrip()
+        if self.columns == _SHORT_FIELDS:
+            self._add_last_columns()
+        miscs = []
+        for old, value in zip(self.values("misc"), values, strict=True):
             kept = [x for x in old.split("|") if x.partition("=")[0] not in ("", NO_VALUE, name)]
-            fields[MISC] = "|".join([*kept, f"{name}={value}"]) + fields[MISC][len(old) :]
+            miscs.append("|".join([*kept, f"{name}={value}"]))
+        self.set_values("misc", miscs)
 
     def __str__(self) -> str:
         lines = self.lines.copy()
-        for place, fields in self.words.items():
-            lines[place] = "\t".join(fields)
+        for index, fields in self.words.items():
+            lines[index] = "\t".join(fields)
         return "".join(lines)
+
+    def _add_last_columns(self) -> None:
+        for index, line in enumerate(self.lines):
+            if _bare(line)[:1] in ("", "#"):
+                continue
+            end = line.removeprefix(line.rstrip("\r\n"))
+            fields = self.words.get(index) or line.split("\t")
+            fields[7:] = fields[7].rstrip(), NO_VALUE, NO_VALUE + end
+            self.lines[index] = "\t".join(fields)
+        self.columns = FIELDS
 
 
 def read_lines(source: Source, encoding: str = "utf-8") -> Iterator[list[str]]:
     """Yields lines as they arrive. They end at LF, or at CR in a file that starts without LF."""
     require(encoding != "bytes", "--encoding bytes is for documents. Name the text's encoding.")
-    blocks = TextReader(encoding).verbatim(source)
-    first = next(blocks)
+    blocks, name = TextReader(encoding).verbatim(source), name_of(source)
+    first = next(blocks, "")
     end = "\r" if "\r" in first[:-1] and "\n" not in first else "\n"
-    return split_lines(itertools.chain([first], blocks), end, name_of(source))
+    return split_lines(_limit_lines(itertools.chain([first], blocks), end, name), end, name)
 
 
 def parse(blocks: Iterable[list[str]], name: str) -> Iterator[list[Sentence]]:
@@ -78,69 +110,132 @@ def parse(blocks: Iterable[list[str]], name: str) -> Iterator[list[Sentence]]:
 
 
 def read_sentences(source: PathLike, encoding: str = "utf-8") -> Iterator[Sentence]:
-    """Yields the sentences of a file, a folder of .conllu files or a glob."""
-    for file in find_sources(source, (".conllu",)):
-        for sentences in parse(read_lines(file, encoding), str(file)):
-            yield from (sentence for sentence in sentences if sentence.words)
+    """Yields the sentences of a file, a folder or a glob. There must be one at least."""
+    found = False
+    for file in find_sources(source, SUFFIXES):
+        for sentence in itertools.chain.from_iterable(parse(read_lines(file, encoding), str(file))):
+            if sentence.words:
+                found = True
+                yield sentence
+    require(found, f"{source} holds no sentence.")
+
+
+def _limit_lines(blocks: Iterable[str], end: str, name: str) -> Iterator[str]:
+    """A block is shorter than the limit, so only a line that spans blocks can pass it."""
+    number, length = 1, 0
+    for block in blocks:
+        length += len(block.partition(end)[0])
+        require(
+            length <= LONGEST_LINE,
+            f"{name}, line {number}: more than {LONGEST_LINE:,} characters. Write a word a line "
+            "in CoNLL-U, or a sentence a line in plain text.",
+        )
+        if end in block:
+            number += block.count(end)
+            length = len(block.rpartition(end)[2])
+        yield block
+
+
+def _bare(text: str) -> str:
+    """Files that were joined have byte-order marks inside."""
+    return text.lstrip(BYTE_ORDER_MARK).strip()
 
 
 class _Parser:
     """Takes what is plain: odd blank lines and comments, stray spaces, a file of eight columns."""
 
     def __init__(self, name: str):
-        self._name, self._number, self._width = name, 0, 0
-        self._sentence, self._done = Sentence(), list[Sentence]()
-        self._range_end = self._range_line = self._unparted = 0
+        self._name, self._number = name, 0
+        self._sentence = Sentence()
+        self._done: list[Sentence] = []
+        self._range_end = self._range_line = 0
+        self._first_unparted_line = 0
+        self._use_columns(FIELDS, is_plus=False)
+        self._width = 0  # The first word tells whether there are eight columns or ten.
 
     def feed(self, lines: list[str]) -> list[Sentence]:
         for line in lines:
             self._number += 1
-            fields, sentence = line.split("\t"), self._sentence
-            count = len(sentence.words)
-            usual = len(fields) == self._width and fields[0] == str(count + 1)
-            if usual or self._is_word(line, fields):
-                self._add_word(line, fields)
+            fields = line.split("\t")
+            next_id = str(len(self._sentence.words) + 1)
+            is_usual = len(fields) == self._width and fields[0] == next_id and self._id_index == 0
+            if is_usual or self._is_word(line, fields):
+                self._add_word(fields)
+                self._keep(line)
         done, self._done = self._done, []
         return done
 
     def finish(self) -> list[Sentence]:
         self._close()
-        if self._unparted:
-            log.warning(f"{self._name}, line {self._unparted}: no blank line before a sentence.")
+        if self._first_unparted_line:
+            log.warning(
+                f"{self._name}, line {self._first_unparted_line}: no blank line before a sentence."
+            )
         return self._done
 
-    def _add_word(self, line: str, fields: list[str]) -> None:
-        if len(f"{fields[3]} {fields[4]} {fields[5]}".split()) != 3 or not fields[FORM].strip():
-            self._refuse("FORM, UPOS, XPOS or FEATS is empty (write _), or a tag holds a space")
-        if not (fields[3].strip() and fields[4].strip() and fields[5].strip()):
-            self._refuse("UPOS, XPOS or FEATS is empty. Write _ for no value")
+    def _use_columns(self, columns: tuple[str, ...], is_plus: bool) -> None:
+        self._columns, self._is_plus, self._width = columns, is_plus, len(columns)
+        self._id_index = columns.index("id") if "id" in columns else None
+        self._form_index = columns.index("form")
+        self._tag_indices = [columns.index(tag) for tag in TAG_COLUMNS if tag in columns]
+
+    def _add_word(self, fields: list[str]) -> None:
+        if not fields[self._form_index].strip():
+            self._refuse("FORM is empty")
+        for index in self._tag_indices:
+            if len(fields[index].split()) != 1:
+                column = self._columns[index].upper()
+                self._refuse(f"{column} is empty or holds a space. Write one tag, or _ for none")
         self._sentence.words[len(self._sentence.lines)] = fields
-        self._keep(line)
 
     def _is_word(self, line: str, fields: list[str]) -> bool:
         """Checks a line that is not plainly the next word, and keeps it if it is no word."""
-        bare = line.lstrip("\ufeff").strip()  # Files that were joined have marks inside.
-        if not bare or bare.startswith("#"):
+        bare = _bare(line)
+        if not bare:
             self._keep(line)
-            if not bare and self._sentence.words:
+            if self._sentence.words:
                 self._close()
             return False
+        if bare.startswith("#") and not self._starts_with_hash_sign(fields):
+            self._read_comment(bare)
+            self._keep(line)
+            return False
         self._check_width(fields)
-        number = fields[0].lstrip("\ufeff").strip()
-        span = _RANGE.fullmatch(number)
-        if (span[1] if span else number) == "1" and self._may_restart():
-            self._unparted = self._unparted or self._number
-            self._close()
+        if self._id_index is None or self._is_word_id(_bare(fields[self._id_index])):
+            return True
+        self._keep(line)
+        return False
+
+    def _starts_with_hash_sign(self, fields: list[str]) -> bool:
+        """Where ID is not the first column, a word's line can start as a comment does."""
+        return self._id_index != 0 and len(fields) == self._width > 1 and bool(fields[1].strip())
+
+    def _read_comment(self, comment: str) -> None:
+        found = _GLOBAL_COLUMNS.match(comment)
+        if not found:
+            return
+        columns = tuple(_OLD_NAMES.get(name, name) for name in found[1].lower().split())
+        if "form" not in columns or len(set(columns)) < len(columns):
+            self._refuse("global.columns must name FORM, and each column once, parted by spaces")
+        if self._sentence.words:
+            self._close_unparted()
+        self._use_columns(columns, is_plus=True)
+
+    def _is_word_id(self, word_id: str) -> bool:
+        """Returns False for a range or an empty node, and refuses an ID that is out of order."""
+        span = _RANGE.fullmatch(word_id)
+        first = span[1] if span else word_id
+        if first == "1" and self._may_restart():
+            self._close_unparted()
         expected = len(self._sentence.words) + 1
-        if number == str(expected):
+        if word_id == str(expected):
             return True
         if span:
             if not self._range_end < int(span[1]) == expected < int(span[2]):
-                self._refuse(f"the range {number} must span words from {expected}, and no range")
+                self._refuse(f"the range {word_id} must span words from {expected}, and no range")
             self._range_end, self._range_line = int(span[2]), self._number
-        elif not _EMPTY_NODE.fullmatch(number):
-            self._refuse(f"the ID is {number[:20]!r} where {expected} should be")
-        self._keep(line)
+        elif not _EMPTY_NODE.fullmatch(word_id):
+            self._refuse(f"the ID is {word_id[:20]!r} where {expected} should be")
         return False
 
     def _may_restart(self) -> bool:
@@ -150,24 +245,35 @@ class _Parser:
 
     def _check_width(self, fields: list[str]) -> None:
         width = len(fields)
-        while width > (self._width or len(FIELDS)) and not fields[width - 1].strip():
+        while width > len(self._columns) and not fields[width - 1].strip():
             width -= 1
         if not self._width:
-            self._width = _SHORT_WIDTH if width == _SHORT_WIDTH else len(FIELDS)
+            columns = _SHORT_FIELDS if width == len(_SHORT_FIELDS) else FIELDS
+            self._use_columns(columns, is_plus=False)
         if width != self._width:
-            self._refuse(f"{width} field(s), where CoNLL-U has {self._width} parted by tabs")
+            source = "global.columns" if self._is_plus else "CoNLL-U"
+            advice = ". Put a tab between the fields" if width == 1 else ""
+            self._refuse(
+                f"{width} field(s), where {source} has {self._width} parted by tabs{advice}"
+            )
 
     def _keep(self, line: str) -> None:
         self._sentence.lines.append(line)
         if len(self._sentence.lines) > LONGEST_SENTENCE:
-            self._refuse(f"a sentence has more than {LONGEST_SENTENCE:,} lines")
+            self._refuse(f"a sentence has more than {LONGEST_SENTENCE:,} lines. Split it")
+
+    def _close_unparted(self) -> None:
+        self._first_unparted_line = self._first_unparted_line or self._number
+        self._close()
 
     def _close(self) -> None:
-        if self._range_end > len(self._sentence.words):
+        sentence = self._sentence
+        if self._range_end > len(sentence.words):
             self._number = self._range_line
             self._refuse("the range goes past the sentence's last word")
-        if self._sentence.lines:
-            self._done.append(self._sentence)
+        if sentence.lines:
+            sentence.columns, sentence.is_plus = self._columns, self._is_plus
+            self._done.append(sentence)
         self._sentence, self._range_end = Sentence(), 0
 
     def _refuse(self, fault: str) -> NoReturn:

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import os
 import re
 import shutil
@@ -53,7 +54,7 @@ class Encoder:
         )
         self.size, count = config["hidden_size"], config["num_hidden_layers"]
         # The middle layers know most about tags. The last ones serve the pretraining task.
-        self.layers = range(count // 3 + 1, -(-3 * count // 4) + 1)
+        self.layers = range(count // 3 + 1, math.ceil(3 * count / 4) + 1)
         self._offset = 0 if config["model_type"] == "bert" else config.get("pad_token_id", 1) + 1
         self.pieces = Pieces(folder, config["max_position_embeddings"] - self._offset)
         bert = Bert(
@@ -69,19 +70,21 @@ class Encoder:
         windows = self.pieces.windows(sentences)
         ids, owners = (np.concatenate(parts) for parts in zip(*windows, strict=True))
         sums = np.zeros((sum(map(len, sentences)) + 1, self.size), np.float32)
-        for at in Packer([len(w.ids) for w in windows]).once(_ROW_PIECES, _ROWS, self._mesh.size):
-            states = self.hidden_states(ids[at.items], at.positions, at.sentences)
+        packer = Packer([len(window.ids) for window in windows])
+        for layout in packer.once(_ROW_PIECES, _ROWS, self._mesh.size):
+            states = self.hidden_states(ids[layout.items], layout.positions, layout.sentences)
             mixed = sum(itertools.islice(states, self.layers.start, self.layers.stop))
-            np.add.at(sums, np.where(at.items < 0, -1, owners[at.items]), np.asarray(mixed))
+            np.add.at(sums, np.where(layout.items < 0, -1, owners[layout.items]), np.asarray(mixed))
         return sums[:-1] / (len(self.layers) * np.bincount(owners[owners >= 0])[:, None])
 
     def hidden_states(self, ids: np.ndarray, positions: np.ndarray, sentences: np.ndarray) -> Any:
         """Yields the embeddings of some rows, and then each layer's output."""
         tables = self._tables
         summed = tables["word"][ids] + tables["position"][positions.clip(0) + self._offset]
-        yield (x := self._embed(self._weights("embeddings"), summed + tables["token_type"][0]))
+        x = self._embed(self._weights("embeddings"), summed + tables["token_type"][0])
         for number in itertools.count():
-            yield (x := self._layer(self._weights(f"encoder.layer.{number}"), (x, sentences)))
+            yield x
+            x = self._layer(self._weights(f"encoder.layer.{number}"), (x, sentences))
 
     def save(self, folder: Path) -> None:
         """Hard links cost no space, where the disk allows them."""
@@ -98,9 +101,9 @@ class Encoder:
     def _readers(self) -> dict[str, dict[str, Any]]:
         groups: dict[str, dict[str, Any]] = {}
         for name, read in torch_weights.open_weights(self._folder).items():
-            if found := _NAME.fullmatch(
-                name.replace(".gamma", ".weight").replace(".beta", ".bias")
-            ):
+            modern_name = name.replace(".gamma", ".weight").replace(".beta", ".bias")
+            found = _NAME.fullmatch(modern_name)
+            if found:
                 groups.setdefault(found[1], {})[found[2]] = read
         return groups
 

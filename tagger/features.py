@@ -1,8 +1,9 @@
 """Computes an encoder's vectors for a treebank once, and keeps them in the cache."""
 
 import hashlib
+import itertools
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -10,24 +11,32 @@ import numpy as np
 from longloom.common.base.files import cached_folder
 from longloom.common.base.logs import ThrottledLog
 from longloom.tagger.encoder import Encoder
+from longloom.tagger.lexicon import Lexicon
+from longloom.tagger.treebank import Treebank, json_list
 
 _FILE = "vectors.npy"
 _SENTENCES_AT_A_TIME = 1000
 
 
-def stored_vectors(encoder: Encoder, sentences: Sequence[Sequence[str]]) -> np.ndarray:
+def stored_vectors(encoder: Encoder, treebank: Treebank, lexicon: Lexicon) -> np.ndarray:
     """Returns [word, size] in float16, mapped from disk."""
-    text = hashlib.sha256(json.dumps(sentences).encode()).hexdigest()
-    shape = sum(map(len, sentences)), encoder.size
+    shape = sum(treebank.lengths), encoder.size
+
+    def sentences() -> Iterator[list[str]]:
+        return (list(map(lexicon.normalize, forms)) for forms in treebank.sentences())
 
     def write(folder: Path) -> None:
         vectors = np.lib.format.open_memmap(folder / _FILE, "w+", np.float16, shape)
-        done, progress = 0, ThrottledLog()
-        for start in range(0, len(sentences), _SENTENCES_AT_A_TIME):
+        remaining, done, progress = sentences(), 0, ThrottledLog()
+        while chunk := list(itertools.islice(remaining, _SENTENCES_AT_A_TIME)):
             progress.tell(f"Running the encoder: {done:,} of {shape[0]:,} words.")
-            some = encoder.vectors(sentences[start : start + _SENTENCES_AT_A_TIME])
-            vectors[done : done + len(some)], done = some, done + len(some)
+            encoded = encoder.vectors(chunk)
+            vectors[done : done + len(encoded)] = encoded
+            done += len(encoded)
         vectors.flush()
 
-    folder = cached_folder("vectors", [encoder.fingerprint.whole, encoder.layers, text], write)
-    return np.load(folder / _FILE, mmap_mode="r")
+    digest = hashlib.sha256()
+    for part in json_list(map(json.dumps, sentences())):
+        digest.update(part)
+    identity = [encoder.fingerprint.whole, encoder.layers, digest.hexdigest()]
+    return np.load(cached_folder("vectors", identity, write) / _FILE, mmap_mode="r")

@@ -3,7 +3,7 @@
 import collections
 import itertools
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,28 +13,47 @@ UNKNOWN = 0
 LETTERS = 16
 """The letters that are read of a form, marks for its ends included. A long one loses its middle."""
 
+PLAIN_TWINS = {
+    **dict.fromkeys("\u2018\u2019\u201a\u201b\u2039\u203a\u02bc\u2032\u00b4", "'"),
+    **dict.fromkeys("\u201c\u201d\u201e\u201f\u00ab\u00bb\u2033", '"'),
+    **dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2015\u2212", "-"),
+    **dict.fromkeys("\u00a0\u202f", " "),
+    "\u2026": "...",
+    "\u0149": "'n",
+}
+"""Typographic apostrophes, quotes, dashes and spaces, and what a keyboard has for them."""
+
 _SUFFIXES, _PREFIXES, _FIRST_LETTERS = (1, 2, 3, 4, 5), (1, 2, 3), 6
 _CLUES = len(_SUFFIXES) + len(_PREFIXES) + 1
 _MOST_CLUES, _MOST_LETTERS = 30_000, 4000
 _PADDING, _START, _END = "\t", "\n", "\r"  # No form holds these.
 
 
-class Spelled(NamedTuple):
+class WordFeatures(NamedTuple):
     word: Int[Any, "*rest"]
     rarity: Float[Any, "*rest"]
     """1 over one more than the word's count."""
     clues: Int[Any, "*rest clue"]
+    """Its suffixes, prefixes and shape."""
     letters: Int[Any, "*rest letter"]
 
 
 class Lexicon:
     """No form is reserved: the unknown entry has an id and no spelling."""
 
-    def __init__(self, counts: Mapping[str, int], most_words: int, spelling: bool):
-        self.counts, self._spelling = counts, spelling
+    def __init__(
+        self,
+        counts: Mapping[str, int],
+        most_words: int,
+        spelling: bool,
+        twins: Mapping[str, str] = PLAIN_TWINS,
+    ):
+        self.counts, self.twins, self._spelling = counts, twins, spelling
+        self._translation = str.maketrans(dict(twins))
+        self._seen = frozenset(map(self.normalize, counts))
         words, clues, letters = (collections.Counter[str]() for _ in range(3))
-        for form, count in counts.items():
-            form = unicodedata.normalize("NFC", form)
+        for typed, count in counts.items():
+            form = self.normalize(typed)
             words[self._word(form)] += count
             if spelling:
                 clues.update(_clues(form))
@@ -46,18 +65,24 @@ class Lexicon:
         common = [x for x, count in letters.most_common(_MOST_LETTERS) if count > 1]
         self.letters = _numbered(list(dict.fromkeys([_PADDING, _START, _END, *common])))
 
-    def spell(self, forms: Sequence[str]) -> Spelled:
-        forms = [unicodedata.normalize("NFC", form) for form in forms]
-        words = np.array([self.words.get(self._word(form), UNKNOWN) for form in forms], np.int32)
-        spelled = forms if self._spelling else []
-        clues = [self.clues.get(clue, UNKNOWN) for form in spelled for clue in _clues(form)]
-        letters = [self.letters.get(x, UNKNOWN) for x in "".join(map(_letters, spelled))]
-        return Spelled(
-            words,
-            self._rarities[words],
-            np.array(clues, np.int32).reshape(len(forms), _CLUES * self._spelling),
-            np.array(letters, np.int32).reshape(len(forms), LETTERS * self._spelling),
-        )
+    def __contains__(self, form: str) -> bool:
+        return self.normalize(form) in self._seen
+
+    def normalize(self, form: str) -> str:
+        """Returns the form as every feature sees it: in NFC, with plain punctuation."""
+        if form.isascii():
+            return form
+        return unicodedata.normalize("NFC", form).translate(self._translation)
+
+    def features(self, forms: Sequence[str]) -> WordFeatures:
+        forms = [self.normalize(form) for form in forms]
+        words = _ids(self.words, map(self._word, forms))
+        clues = letters = np.zeros((len(forms), 0), np.int32)
+        if self._spelling:
+            all_clues = itertools.chain.from_iterable(map(_clues, forms))
+            clues = _ids(self.clues, all_clues).reshape(-1, _CLUES)
+            letters = _ids(self.letters, "".join(map(_letters, forms))).reshape(-1, LETTERS)
+        return WordFeatures(words, self._rarities[words], clues, letters)
 
     def _word(self, form: str) -> str:
         return form.lower() if self._spelling else form
@@ -67,12 +92,22 @@ def _numbered(entries: Sequence[str]) -> dict[str, int]:
     return {entry: number for number, entry in enumerate(entries, start=UNKNOWN + 1)}
 
 
+def _ids(vocabulary: Mapping[str, int], entries: Iterable[str]) -> np.ndarray:
+    return np.fromiter(map(vocabulary.get, entries, itertools.repeat(UNKNOWN)), np.int32)
+
+
+def _letter_class(letter: str) -> str:
+    if letter.isupper():
+        return "X"
+    if letter.isalpha():
+        return "x"
+    return "0" if letter.isdigit() else letter
+
+
 def _clues(form: str) -> list[str]:
     lower = form.lower()
-    kinds = (
-        "X" if x.isupper() else "x" if x.isalpha() else "0" if x.isdigit() else x for x in form
-    )
-    shape = "".join(kind * min(2, len(list(run))) for kind, run in itertools.groupby(kinds))
+    runs = itertools.groupby(map(_letter_class, form))
+    shape = "".join(kind * min(2, len(list(run))) for kind, run in runs)
     return [
         *(f"-{size}{lower[-size:]}" for size in _SUFFIXES),
         *(f"+{size}{lower[:size]}" for size in _PREFIXES),

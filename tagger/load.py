@@ -28,17 +28,20 @@ class Tagged(NamedTuple):
 
 class TrainedTagger:
     def __init__(self, run: RunFolder, checkpoint: str | int, hardware: Hardware, rows: int):
-        self.config, self.step = run.config(FAMILY, TaggerConfig), run.checkpoints.find(checkpoint)
-        self._lexicon, self._tags = vocabularies = Vocabularies.read(run.path, self.config)
+        self.config = run.config(FAMILY, TaggerConfig)
+        self.step = run.checkpoints.find(checkpoint)
+        vocabularies = Vocabularies.read(run.path, self.config)
+        self._lexicon, self._tags = vocabularies
         self.columns = tuple(self._tags.classes)
-        self.seen_forms = self._lexicon.counts.keys()
+        self.seen_forms = self._lexicon
         self._encoder = None
         if self.config.model.encoder:
             self._encoder = Encoder(run.path / ENCODER_FOLDER, hardware.build_mesh(ENCODER_SIZE))
         hardware.start()
         size = self._encoder.size if self._encoder else 0
         model = abstract_model(self.config.model, vocabularies, size, hardware.dtype)
-        parameters, mesh = run.checkpoints.parameters(self.step), hardware.build_mesh(model.size)
+        parameters = run.checkpoints.parameters(self.step)
+        mesh = hardware.build_mesh(model.size)
         model.check(parameters, f"Step {self.step} of {run.path}")
         self._parameters = place_parameters(parameters, model, mesh)
         self._predictor = Predictor(model, self._tags, mesh, rows)
@@ -49,13 +52,18 @@ class TrainedTagger:
             not any(isinstance(forms, str) for forms in sentences),
             "Give each sentence as a list of its words.",
         )
-        sentences, vectors = [forms for forms in sentences if forms], None
+        sentences = [forms for forms in sentences if forms]
         with explain_out_of_memory("Lower --batch_size, or split the longest sentence."):
-            if self._encoder and sentences:
-                vectors = self._encoder.vectors(sentences).astype(np.float16)  # As in training.
-            found = self._predictor(self._parameters, Words(sentences, self._lexicon, vectors))
-        confidence = dict(zip(self.columns, found.confidence.T, strict=True))
-        return Tagged(self._tags.names(found.tags), confidence)
+            words = Words.of(sentences, self._lexicon, self._vectors(sentences))
+            predicted = self._predictor(self._parameters, words)
+        confidence = dict(zip(self.columns, predicted.confidence.T, strict=True))
+        return Tagged(self._tags.names(predicted.tags), confidence)
+
+    def _vectors(self, sentences: Sequence[Sequence[str]]) -> np.ndarray | None:
+        if not (self._encoder and sentences):
+            return None
+        normalized = [list(map(self._lexicon.normalize, forms)) for forms in sentences]
+        return self._encoder.vectors(normalized).astype(np.float16)  # As in training.
 
 
 def load(

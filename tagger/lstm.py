@@ -25,8 +25,9 @@ class BidirectionalLstm(nnx.Module):
         self, x: Float[Array, "place row inputs"], joined: Continues
     ) -> Float[Array, "place row width"]:
         """`joined` says whether a word is in the same sentence as the one before it."""
-        states = self.forward(x, joined, False), self.backward(x, jnp.roll(joined, -1, 0), True)
-        return jnp.concatenate(states, axis=-1)
+        forward = self.forward(x, joined, reverse=False)
+        backward = self.backward(x, jnp.roll(joined, -1, 0), reverse=True)
+        return jnp.concatenate([forward, backward], axis=-1)
 
 
 class _Direction(nnx.Module):
@@ -36,41 +37,42 @@ class _Direction(nnx.Module):
         self.recurrent = nnx.Param(kernel, axes=("state", "gates"))
 
     def __call__(self, x: Array, continues: Continues, reverse: bool) -> States:
-        return recur(upcast(self.input(x)), self.recurrent[...], continues, reverse)
+        return lstm_scan(upcast(self.input(x)), self.recurrent[...], continues, reverse)
 
 
-def plain_recur(gates: Gates, kernel: Array, continues: Continues, reverse: bool) -> States:
-    def step(carry: tuple[Array, Array], now: tuple[Array, Array]) -> tuple[tuple, Array]:
-        state, cell = (jnp.where(now[1], part, 0) for part in carry)
-        enter, forget, show, new = jnp.split(now[0] + state @ kernel, 4, axis=-1)
-        cell = _gate(forget + 1) * cell + _gate(enter) * jnp.tanh(new)
-        state = _gate(show) * jnp.tanh(cell)
+def plain_lstm_scan(gates: Gates, kernel: Array, continues: Continues, reverse: bool) -> States:
+    def step(carry: tuple[Array, Array], inputs: tuple[Array, Array]) -> tuple[tuple, Array]:
+        from_input, continued = inputs
+        state, cell = (jnp.where(continued, part, 0) for part in carry)
+        input_gate, forget_gate, output_gate, new = jnp.split(from_input + state @ kernel, 4, -1)
+        cell = _sigmoid(forget_gate + 1) * cell + _sigmoid(input_gate) * jnp.tanh(new)
+        state = _sigmoid(output_gate) * jnp.tanh(cell)
         return (state, cell), state
 
     zeros = jnp.zeros((gates.shape[1], len(kernel)), gates.dtype)
     return jax.lax.scan(step, (zeros, zeros), (gates, continues), reverse=reverse)[1]
 
 
-def _gate(x: Array) -> Array:
+def _sigmoid(x: Array) -> Array:
     return 0.5 + 0.5 * jnp.tanh(0.5 * x)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(3,))
-def recur(gates: Gates, kernel: Array, continues: Continues, reverse: bool) -> States:
+def lstm_scan(gates: Gates, kernel: Array, continues: Continues, reverse: bool) -> States:
     """The kernel's gradient is one product after the loop, not a small one in each of its steps."""
-    return plain_recur(gates, kernel, continues, reverse)
+    return plain_lstm_scan(gates, kernel, continues, reverse)
 
 
 def _forward(gates: Gates, kernel: Array, continues: Continues, reverse: bool) -> tuple:
-    states, pull = jax.vjp(lambda gates: plain_recur(gates, kernel, continues, reverse), gates)
-    return states, (pull, states, continues)
+    states, vjp = jax.vjp(lambda gates: plain_lstm_scan(gates, kernel, continues, reverse), gates)
+    return states, (vjp, states, continues)
 
 
-def _backward(reverse: bool, kept: tuple, dstates: States) -> tuple:
-    pull, states, continues = kept
-    (dgates,) = pull(dstates)
+def _backward(reverse: bool, residuals: tuple, dstates: States) -> tuple:
+    vjp, states, continues = residuals
+    (dgates,) = vjp(dstates)
     before = jnp.where(continues, jnp.roll(states, -1 if reverse else 1, axis=0), 0)
     return dgates, jnp.einsum("prs,prg->sg", before, dgates), None
 
 
-recur.defvjp(_forward, _backward)
+lstm_scan.defvjp(_forward, _backward)

@@ -14,7 +14,7 @@ from longloom.common.nn.norms import LayerNorm
 from longloom.common.nn.parameters import AbstractModel
 from longloom.common.nn.rngs import RowRngs
 from longloom.tagger.config import ModelConfig
-from longloom.tagger.lexicon import UNKNOWN, Lexicon, Spelled
+from longloom.tagger.lexicon import UNKNOWN, Lexicon, WordFeatures
 from longloom.tagger.lstm import BidirectionalLstm
 from longloom.tagger.tag_sets import TagSets
 from longloom.tagger.transformer import NORM_EPSILON, EncoderLayer, sinusoids
@@ -23,7 +23,7 @@ from longloom.tagger.words import Batch
 
 SHARES = "classifier.shares"
 _LETTER_WIDTH, _WINDOW = 24, 4
-_TABLE_DEVIATION = 0.1
+_EMBEDDING_STDDEV = 0.1
 
 Vectors = Float[Array, "row place width"]
 
@@ -56,10 +56,10 @@ class Tagger(nnx.Module):
     def __call__(self, batch: Batch, rngs: RowRngs) -> list[Float[Array, "row place tag"]]:
         """Returns the log-probabilities of each column's tags."""
         x = rngs.fork(0).dropout(self.embedding(batch, rngs.fork(1)), self.config.dropout)
-        in_context = self._recur if self.config.context == "lstm" else self._attend
-        return self.classifier(in_context(x, batch, rngs.fork(2)))
+        encode = self._lstm if self.config.context == "lstm" else self._transformer
+        return self.classifier(encode(x, batch, rngs.fork(2)))
 
-    def _recur(self, x: Vectors, batch: Batch, rngs: RowRngs) -> Vectors:
+    def _lstm(self, x: Vectors, batch: Batch, rngs: RowRngs) -> Vectors:
         joined = (batch.positions > 0).T[..., None]
         for i, layer in enumerate(self.layers):
             states = layer(x.swapaxes(0, 1), joined).swapaxes(0, 1)
@@ -67,8 +67,9 @@ class Tagger(nnx.Module):
             x = x + states if i else states
         return x
 
-    def _attend(self, x: Vectors, batch: Batch, rngs: RowRngs) -> Vectors:
-        x = upcast(self.fit(x)) if x.shape[-1] != self.config.width else x
+    def _transformer(self, x: Vectors, batch: Batch, rngs: RowRngs) -> Vectors:
+        if x.shape[-1] != self.config.width:
+            x = upcast(self.fit(x))
         x += sinusoids(batch.positions, self.config.width)
         for i, block in enumerate(self.layers):
             x = block(x, batch.sentences, rngs.fork(i))
@@ -84,11 +85,12 @@ class _Embedding(nnx.Module):
         dtype: DTypeLike,
         rngs: nnx.Rngs,
     ):
-        self.config, self.size = config, config.embedding if config.spelling else config.width
-        deviation = _TABLE_DEVIATION if config.spelling else self.size**-0.5
-        self.words = table(("vocab", len(lexicon.words) + 1), self.size, rngs, deviation)
+        self.config = config
+        self.size = config.embedding if config.spelling else config.width
+        stddev = _EMBEDDING_STDDEV if config.spelling else self.size**-0.5
+        self.words = table(("vocab", len(lexicon.words) + 1), self.size, rngs, stddev)
         if config.spelling:
-            self.clues = table(("vocab", len(lexicon.clues) + 1), self.size, rngs, deviation)
+            self.clues = table(("vocab", len(lexicon.clues) + 1), self.size, rngs, stddev)
             self.letters = table(("vocab", len(lexicon.letters) + 1), _LETTER_WIDTH, rngs, 0.5)
             window, filters = ("window", _WINDOW * _LETTER_WIDTH), ("mlp", config.filters)
             self.filters = linear(window, filters, dtype=dtype, rngs=rngs)
@@ -99,30 +101,32 @@ class _Embedding(nnx.Module):
             self.size += config.width
 
     def __call__(self, batch: Batch, rngs: RowRngs) -> Vectors:
-        spelled = self._forget(batch.spelled, rngs) if rngs.training else batch.spelled
-        parts = [self.words[spelled.word]]
+        features = self._word_dropout(batch.features, rngs) if rngs.training else batch.features
+        parts = [self.words[features.word]]
         if self.config.spelling:
-            parts += [self.clues[spelled.clues].sum(axis=-2), self._read(spelled.letters)]
+            parts += [self.clues[features.clues].sum(axis=-2), self._char_cnn(features.letters)]
         if batch.vectors is not None:
             vectors = rngs.fork(2).dropout(upcast(batch.vectors), self.config.word_dropout)
             parts.append(upcast(self.vectors(vectors)))
         return jnp.concatenate(parts, axis=-1)
 
-    def _forget(self, spelled: Spelled, rngs: RowRngs) -> Spelled:
+    def _word_dropout(self, features: WordFeatures, rngs: RowRngs) -> WordFeatures:
         """Rare words pass for unknown most often, since unknown words are most like them."""
-        if not (rate := self.config.word_dropout):
-            return spelled
-        shape = (*spelled.word.shape[1:], 1 + spelled.clues.shape[-1])
-        draws = rngs.fork(1).per_row(lambda key: jax.random.uniform(key, shape))
-        unknown = draws[..., 0] < rate + (1 - rate) * spelled.rarity
-        return spelled._replace(
-            word=jnp.where(unknown, UNKNOWN, spelled.word),
-            clues=jnp.where(draws[..., 1:] < rate, UNKNOWN, spelled.clues),
+        rate = self.config.word_dropout
+        if not rate:
+            return features
+        shape = (*features.word.shape[1:], 1 + features.clues.shape[-1])
+        uniform = rngs.fork(1).per_row(lambda key: jax.random.uniform(key, shape))
+        unknown = uniform[..., 0] < rate + (1 - rate) * features.rarity
+        return features._replace(
+            word=jnp.where(unknown, UNKNOWN, features.word),
+            clues=jnp.where(uniform[..., 1:] < rate, UNKNOWN, features.clues),
         )
 
-    def _read(self, letters: Array) -> Vectors:
-        """A convolution over the letters, of which each filter's strongest answer counts."""
-        x, starts = self.letters[letters], letters.shape[-1] - _WINDOW + 1
+    def _char_cnn(self, letters: Array) -> Vectors:
+        """A convolution over the letters, then max pooling."""
+        x = self.letters[letters]
+        starts = letters.shape[-1] - _WINDOW + 1
         windows = jnp.concatenate([x[..., i : i + starts, :] for i in range(_WINDOW)], axis=-1)
         return jnp.tanh(upcast(self.filters(windows)).max(axis=-2))
 
@@ -132,7 +136,8 @@ class _Classifier(nnx.Module):
 
     def __init__(self, width: int, tags: TagSets, dtype: DTypeLike, rngs: nnx.Rngs):
         sizes = [len(classes) for classes in tags.classes.values()]
-        self.borders, self.dtype = tuple(np.cumsum(sizes[:-1]).tolist()), dtype
+        self.borders = tuple(np.cumsum(sizes[:-1]).tolist())
+        self.dtype = dtype
         self.own = nnx.Param(jnp.zeros((width, sum(sizes))), axes=("embed", "tags"))
         self.parts = nnx.Param(jnp.zeros((width, len(tags.parts))), axes=("embed", "parts"))
         self.bias = nnx.Param(jnp.zeros(sum(sizes)), axes=("tags",))

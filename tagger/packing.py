@@ -3,6 +3,7 @@
 import bisect
 import collections
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -25,9 +26,9 @@ class PackedRows(NamedTuple):
 
 
 def fill_rows(
-    lengths: Sequence[int], narrowest: int, at_once: Callable[[int], int], packed: bool = True
+    lengths: Sequence[int], narrowest: int, batch_rows: Callable[[int], int], packed: bool = True
 ) -> dict[int, Rows]:
-    """Returns the rows of each width. Widths double, and `at_once(width)` rows make a batch.
+    """Returns the rows of each width. Widths double, and `batch_rows(width)` rows make a batch.
 
     The longest sentence goes first, each into the row that it fills best.
     """
@@ -37,13 +38,16 @@ def fill_rows(
     for number in sorted(range(len(lengths)), key=lambda number: -lengths[number]):
         length = lengths[number]
         if not rooms or rooms[-1] < length:
-            width = narrowest << (-(-length // narrowest) - 1).bit_length()
-            by_room[width] = [[] for _ in range(at_once(width))]
+            width = narrowest
+            while width < length:
+                width *= 2
+            by_room[width] = [[] for _ in range(batch_rows(width))]
             by_width.setdefault(width, []).extend(by_room[width])
             rooms.append(width)
         place = bisect.bisect_left(rooms, length)
         room = rooms[place]
-        (row := by_room[room].pop()).append(number)
+        row = by_room[room].pop()
+        row.append(number)
         if not by_room[room]:
             del rooms[place]
         if packed and room > length:
@@ -55,7 +59,8 @@ def fill_rows(
 
 class Packer:
     def __init__(self, lengths: Sequence[int]):
-        self._lengths, self._starts = list(lengths), np.cumsum([0, *lengths])
+        self._lengths = list(lengths)
+        self._starts = np.cumsum([0, *lengths])
 
     def lay_out(self, rows: Rows, width: int) -> PackedRows:
         positions, sentences = np.full((2, len(rows), width), -1, np.int32)
@@ -64,7 +69,8 @@ class Packer:
             start = 0
             for number in row:
                 end = start + self._lengths[number]
-                positions[i, start:end], sentences[i, start:end] = counting[: end - start], number
+                positions[i, start:end] = counting[: end - start]
+                sentences[i, start:end] = number
                 start = end
         items = np.where(positions < 0, -1, self._starts[sentences] + positions)
         return PackedRows(items, positions, sentences)
@@ -72,12 +78,12 @@ class Packer:
     def once(self, narrowest: int, rows: int, devices: int) -> Iterator[PackedRows]:
         """Yields every sentence. A batch has `rows` of the narrowest rows, or fewer wide ones."""
 
-        def at_once(width: int) -> int:
-            return devices * -(-rows * narrowest // (width * devices))
+        def batch_rows(width: int) -> int:
+            return devices * math.ceil(rows * narrowest / (width * devices))
 
-        for width, filled in fill_rows(self._lengths, narrowest, at_once).items():
-            for start in range(0, len(filled), at_once(width)):
-                yield self.lay_out(filled[start : start + at_once(width)], width)
+        for width, filled in fill_rows(self._lengths, narrowest, batch_rows).items():
+            for start in range(0, len(filled), batch_rows(width)):
+                yield self.lay_out(filled[start : start + batch_rows(width)], width)
 
     def shuffled(
         self, narrowest: int, rows: int, packed: bool, seed: int
@@ -91,15 +97,16 @@ class Packer:
 
         @functools.lru_cache(2)
         def epoch(number: int) -> list[tuple[Rows, int]]:
-            draws, swapped = np.random.default_rng([seed, number]), np.arange(len(self._lengths))
-            by_length = np.lexsort((draws.random(len(swapped)), np.array(self._lengths)))
+            rng = np.random.default_rng([seed, number])
+            swapped = np.arange(len(self._lengths))
+            by_length = np.lexsort((rng.random(len(swapped)), np.array(self._lengths)))
             swapped[np.argsort(self._lengths, kind="stable")] = by_length
             batches = [
-                ([draws.permutation(swapped[filled[i]]).tolist() for i in chosen], width)
+                ([rng.permutation(swapped[filled[i]]).tolist() for i in chosen], width)
                 for width, filled in plan.items()
-                for chosen in draws.permutation(len(filled)).reshape(-1, rows)
+                for chosen in rng.permutation(len(filled)).reshape(-1, rows)
             ]
-            return [batches[i] for i in draws.permutation(count)]
+            return [batches[i] for i in rng.permutation(count)]
 
         def read(step: int, shard: Shard) -> PackedRows:
             chosen, width = epoch(step // count)[step % count]

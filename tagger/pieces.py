@@ -25,14 +25,14 @@ class Pieces:
     def __init__(self, folder: Path, positions: int):
         path = folder / TOKENIZER
         try:
-            self._library = tokenizers.Tokenizer.from_str(TextReader().text(path)).compile()
+            self._tokenizer = tokenizers.Tokenizer.from_str(TextReader().text(path)).compile()
         except ValueError as error:
             raise UserError(f"{path} is not a valid {TOKENIZER}: {error}.") from None
-        ids, self._room = self._library.get_vocab(), positions - 2
+        ids, self._room = self._tokenizer.get_vocab(), positions - 2
         names = ("[CLS]", "[SEP]", "[UNK]") if "[CLS]" in ids else ("<s>", "</s>", "<unk>")
         require(ids.keys() >= set(names), f"{path} lacks one of {', '.join(names)}.")
         self._start, self._end, self._unknown = (ids[name] for name in names)
-        self._of_word = functools.lru_cache(1 << 16)(self._cut)
+        self._of_word = functools.lru_cache(1 << 16)(self._tokenize)
 
     def windows(self, sentences: Sequence[Sequence[str]]) -> list[Window]:
         """Words are numbered through all the sentences."""
@@ -44,9 +44,9 @@ class Pieces:
             first += len(words)
         return windows
 
-    def _cut(self, form: str) -> list[int]:
+    def _tokenize(self, form: str) -> list[int]:
         """A word of very many pieces loses its middle ones."""
-        ids = self._library.encode(
+        ids = self._tokenizer.encode(
             f" {form}",
             add_special_tokens=False,
             encode_special_tokens=True,
@@ -54,7 +54,9 @@ class Pieces:
             truncation=None,
         ).ids
         half = _MOST_OF_A_WORD // 2
-        return ids[:half] + ids[half:][-half:] or [self._unknown]
+        if len(ids) > _MOST_OF_A_WORD:
+            return ids[:half] + ids[-half:]
+        return ids or [self._unknown]
 
     def _overlapping(self, ids: np.ndarray, owners: np.ndarray) -> Iterator[Window]:
         margin = self._room // 4 if len(ids) > self._room else 0

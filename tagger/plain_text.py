@@ -5,25 +5,32 @@ import re
 from collections.abc import Iterable, Iterator
 
 from longloom.common.base.errors import require
-from longloom.tagger.conllu import LONGEST_SENTENCE, NO_VALUE, Sentence
+from longloom.tagger.conllu import BYTE_ORDER_MARK, LONGEST_SENTENCE, NO_VALUE, Sentence
 
 _WORD = re.compile(r"[^ \t\r\n]+")
 _CONLLU_LINE = re.compile(
-    r"# ?(sent_id|text|newdoc|newpar|global\.columns)\b|([^\t]*\t){7}|1\t.*\t"
+    r"#\s*(sent_id|text|newdoc id|newpar id|global\.columns)\s*="
+    r"|# (newdoc|newpar)\s*$"
+    r"|([^\t]*\t){7}"
+    r"|1\t.*\t"
 )
+# A first word whose tabs have become spaces: eight or ten fields, of which the seventh is a HEAD.
+_SPACED_LINE = re.compile(r"1(-\d+)?(\s+\S+){5}\s+(\d+|_)\s+\S+(\s+\S+\s+\S+)?\s*$")
 _LINES_LOOKED_AT = 100
 _SENTENCES_AT_A_TIME = 1000
 
 
 def looks_like_conllu(blocks: Iterator[list[str]]) -> tuple[bool, Iterator[list[str]]]:
     """Judges by the first lines, and returns the blocks from their start again."""
-    seen, lines = [], []
+    seen, lines, first = [], [], ""
     for block in blocks:
         seen.append(block)
-        lines += [line.lstrip("\ufeff") for line in block[:_LINES_LOOKED_AT]]
-        if len(lines) >= _LINES_LOOKED_AT or any(line.strip()[:1] not in "#" for line in lines):
+        lines += [line.lstrip(BYTE_ORDER_MARK + " ") for line in block[:_LINES_LOOKED_AT]]
+        first = next((line for line in lines if line.strip()[:1] not in ("", "#")), "")
+        if first or len(lines) >= _LINES_LOOKED_AT:
             break
-    return any(map(_CONLLU_LINE.match, lines)), itertools.chain(seen, blocks)
+    is_conllu = any(map(_CONLLU_LINE.match, lines)) or bool(_SPACED_LINE.match(first))
+    return is_conllu, itertools.chain(seen, blocks)
 
 
 def parse(blocks: Iterable[list[str]], name: str) -> Iterator[list[Sentence]]:
@@ -37,15 +44,17 @@ def parse(blocks: Iterable[list[str]], name: str) -> Iterator[list[Sentence]]:
 
 
 def _sentence(line: str, number: int, name: str) -> Sentence:
-    found = _WORD.finditer(line.removeprefix("\ufeff"))
+    found = _WORD.finditer(line.removeprefix(BYTE_ORDER_MARK))
     forms = [word[0] for word in itertools.islice(found, LONGEST_SENTENCE + 1) if word[0].strip()]
     require(
         len(forms) <= LONGEST_SENTENCE,
         f"{name}, line {number}: more than {LONGEST_SENTENCE:,} words. Write a sentence a line.",
     )
     comments = [f"# sent_id = {number}\n", f"# text = {' '.join(forms)}\n"]
-    words = {
-        place: [str(place - 1), form, *[NO_VALUE] * 7, f"{NO_VALUE}\n"]
-        for place, form in enumerate(forms, start=len(comments))
-    }
-    return Sentence([*comments, *[""] * len(forms), "\n"], words)
+    sentence = Sentence(comments)
+    for word_id, form in enumerate(forms, start=1):
+        fields = [str(word_id), form, *[NO_VALUE] * 7, f"{NO_VALUE}\n"]
+        sentence.words[len(sentence.lines)] = fields
+        sentence.lines.append("\t".join(fields))
+    sentence.lines.append("\n")
+    return sentence

@@ -26,24 +26,26 @@ class Predicted(NamedTuple):
     """The loss, if the words have labels."""
 
 
-def picked(log_probabilities: Sequence[Array], tags: Int[Array, "row place column"]) -> Array:
+def label_log_probs(log_probs: Sequence[Array], tags: Int[Array, "row place column"]) -> Array:
     """Returns the log-probability of these tags, or 0 for the unlabelled."""
     columns = [
-        jnp.where(tags[..., i, None] == jnp.arange(own.shape[-1]), own, 0).sum(axis=-1)
-        for i, own in enumerate(log_probabilities)
+        jnp.where(tags[..., i, None] == jnp.arange(column.shape[-1]), column, 0).sum(axis=-1)
+        for i, column in enumerate(log_probs)
     ]
     return jnp.stack(columns, axis=-1)
 
 
-def choose(log_probabilities: Sequence[Array], combinations: np.ndarray) -> Array:
+def choose(log_probs: Sequence[Array], combinations: np.ndarray) -> Array:
     """Where the best combination lacks a column, that column's own best tag stands in."""
     scores = jnp.zeros(())
-    for own, tags in zip(log_probabilities, combinations.T, strict=True):
-        scores += jnp.where(tags == UNLABELLED, own.max(axis=-1, keepdims=True), own[..., tags])
+    for column, tags in zip(log_probs, combinations.T, strict=True):
+        scores += jnp.where(
+            tags == UNLABELLED, column.max(axis=-1, keepdims=True), column[..., tags]
+        )
     chosen = jnp.asarray(combinations)[scores.argmax(axis=-1)]
     if (combinations != UNLABELLED).all():
         return chosen
-    alone = jnp.stack([own.argmax(axis=-1) for own in log_probabilities], axis=-1)
+    alone = jnp.stack([column.argmax(axis=-1) for column in log_probs], axis=-1)
     return jnp.where(chosen == UNLABELLED, alone, chosen)
 
 
@@ -52,11 +54,12 @@ class Predictor:
         self, abstract_model: AbstractModel[Tagger], tags: TagSets, mesh: Mesh, rows: int = ROWS
     ):
         def predict(parameters: Parameters, batch: Batch) -> Predicted:
-            scores = abstract_model.bind(parameters)(batch, RowRngs.fixed(len(batch.positions)))
-            chosen, nats = choose(scores, tags.combinations), jnp.zeros(batch.positions.shape)
+            log_probs = abstract_model.bind(parameters)(batch, RowRngs.fixed(len(batch.positions)))
+            chosen = choose(log_probs, tags.combinations)
+            nats = jnp.zeros(batch.positions.shape)
             if batch.labels is not None:
-                nats = -picked(scores, batch.labels).sum(axis=-1)
-            return Predicted(chosen, jnp.exp(picked(scores, chosen)), nats)
+                nats = -label_log_probs(log_probs, batch.labels).sum(axis=-1)
+            return Predicted(chosen, jnp.exp(label_log_probs(log_probs, chosen)), nats)
 
         self._predict, self._columns = meshes.by_rows(predict, mesh), len(tags.classes)
         self._rows, self._devices = rows, mesh.size
@@ -66,7 +69,7 @@ class Predictor:
         shape = (len(words) + 1, self._columns)  # Padding lands in the last entry.
         found = Predicted(np.zeros(shape, np.int32), np.zeros(shape), np.zeros(shape[0]))
         layouts = words.packer.once(_ROW_WORDS, self._rows, self._devices)
-        started = [(at.items, self._predict(parameters, words.batch(at))) for at in layouts]
+        started = [(rows.items, self._predict(parameters, words.batch(rows))) for rows in layouts]
         for items, predicted in jax.device_get(started):
             for whole, part in zip(found, predicted, strict=True):
                 whole[items] = part

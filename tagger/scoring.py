@@ -2,10 +2,10 @@
 
 import collections
 import functools
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from longloom.tagger.conllu import COLUMNS, NO_VALUE, Sentence
+from longloom.tagger.conllu import NO_VALUE, TAG_COLUMNS, Analysis
 
 METRICS = {"upos": "upos", "xpos": "xpos", "feats": "ufeats"}
 
@@ -15,6 +15,9 @@ _UNIVERSAL = frozenset(
 )
 _CONFUSIONS = 10
 
+Pairs = dict[str, tuple[str, str]]
+"""A word's gold and predicted tag, by metric."""
+
 
 @functools.lru_cache(1 << 14)
 def universal(feats: str) -> str:
@@ -22,37 +25,80 @@ def universal(feats: str) -> str:
     return "|".join(sorted(kept)) or NO_VALUE
 
 
-def scores(
-    sentences: Sequence[Sentence], predicted: Mapping[str, Sequence[str]], seen: Container[str]
-) -> dict[str, Any]:
-    """`predicted` has the tags of all words, by column. A column that either side lacks is None."""
-    forms = [form for sentence in sentences for form in sentence.forms()]
-    pairs: dict[str, list[tuple[str, str]]] = {}
-    for column in (column for column in COLUMNS if column in predicted):
-        gold, ours = [tag for x in sentences for tag in x.tags(column)], predicted[column]
-        if set(gold) != {NO_VALUE}:
-            if column == "feats":
-                gold, ours = list(map(universal, gold)), list(map(universal, ours))
-            pairs[METRICS[column]] = list(zip(gold, ours, strict=True))
-    return {
-        **_accuracies(pairs, range(len(forms))),
-        "unseen": _accuracies(pairs, [i for i, form in enumerate(forms) if form not in seen]),
-        "confusions": {name: _confusions(own) for name, own in pairs.items()},
-    }
+class Scorer:
+    """Keeps a count for each pair of gold and predicted tags, and nothing for each word."""
+
+    def __init__(self, columns: Sequence[str]):
+        """Takes the columns that are predicted."""
+        self._columns = columns
+        self._counts = collections.Counter[tuple[Analysis, tuple[str, ...], bool]]()
+
+    def add(
+        self, gold: Iterable[Analysis], predicted: Mapping[str, Sequence[str]], seen: Iterable[bool]
+    ) -> None:
+        """Each argument has an entry for each word. `seen` is whether training had its form."""
+        tags = zip(*(predicted[column] for column in self._columns), strict=True)
+        self._counts.update(zip(gold, tags, seen, strict=True))
+
+    def blanks(self) -> dict[str, int]:
+        """Returns how many gold tags are `_` in each scored column where that is no class."""
+        blanks = collections.Counter[str]()
+        for column in self._scored_columns():
+            index = TAG_COLUMNS.index(column)
+            for (gold, _, _), count in self._counts.items():
+                if column != "feats" and gold[index] == NO_VALUE:
+                    blanks[column] += count
+        return blanks
+
+    def scores(self) -> dict[str, Any]:
+        """A column that either side lacks is None."""
+        columns = self._scored_columns()
+        words, unseen = [], []
+        for (gold, predicted, seen), count in self._counts.items():
+            pairs = {METRICS[column]: self._pair(column, gold, predicted) for column in columns}
+            words.append((pairs, count))
+            if not seen:
+                unseen.append((pairs, count))
+        confusions = {METRICS[column]: _confusions(words, METRICS[column]) for column in columns}
+        return {**_accuracies(words), "unseen": _accuracies(unseen), "confusions": confusions}
+
+    def _scored_columns(self) -> list[str]:
+        return [
+            column
+            for index, column in enumerate(TAG_COLUMNS)
+            if column in self._columns
+            and any(gold[index] != NO_VALUE for gold, _, _ in self._counts)
+        ]
+
+    def _pair(self, column: str, gold: Analysis, predicted: Sequence[str]) -> tuple[str, str]:
+        gold_tag, tag = gold[TAG_COLUMNS.index(column)], predicted[self._columns.index(column)]
+        if column == "feats":
+            return universal(gold_tag), universal(tag)
+        return gold_tag, tag
 
 
-def _accuracies(pairs: Mapping[str, list[tuple[str, str]]], words: Sequence[int]) -> dict[str, Any]:
-    right = {name: [own[i][0] == own[i][1] for i in words] for name, own in pairs.items()}
-    right["alltags"] = list(map(all, zip(*right.values(), strict=True)))
-    metrics: dict[str, Any] = {"words": len(words)}
+def _accuracies(words: Sequence[tuple[Pairs, int]]) -> dict[str, Any]:
+    total, right = 0, collections.Counter[str]()
+    for pairs, count in words:
+        total += count
+        hits = {name: gold == predicted for name, (gold, predicted) in pairs.items()}
+        if hits:
+            hits["alltags"] = all(hits.values())
+        for name, hit in hits.items():
+            right[name] += count if hit else 0
+    metrics: dict[str, Any] = {"words": total}
     for name in (*METRICS.values(), "alltags"):
-        metrics[name] = 100 * sum(right[name]) / len(words) if right.get(name) else None
+        metrics[name] = 100 * right[name] / total if name in right else None
     return metrics
 
 
-def _confusions(pairs: list[tuple[str, str]]) -> list[dict[str, Any]]:
-    counts = collections.Counter(pair for pair in pairs if pair[0] != pair[1])
+def _confusions(words: Sequence[tuple[Pairs, int]], name: str) -> list[dict[str, Any]]:
+    mistakes = collections.Counter[tuple[str, str]]()
+    for pairs, count in words:
+        gold, predicted = pairs[name]
+        if gold != predicted:
+            mistakes[gold, predicted] += count
     return [
-        {"gold": gold, "predicted": ours, "count": count}
-        for (gold, ours), count in counts.most_common(_CONFUSIONS)
+        {"gold": gold, "predicted": predicted, "count": count}
+        for (gold, predicted), count in mistakes.most_common(_CONFUSIONS)
     ]

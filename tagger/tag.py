@@ -6,9 +6,10 @@ echo 'They buy books .' | longloom tagger tag --workdir runs/tagger
 from collections.abc import Iterator
 from pathlib import Path
 
-from longloom.common.base.errors import require_choice
+from longloom.common.base.errors import UserError, require, require_choice
 from longloom.common.base.files import PathLike
 from longloom.common.base.flags import Flag, Flags, run_tool, write_result
+from longloom.common.base.logs import log
 from longloom.common.base.sources import ENCODING_FLAG, find_sources, suffix_of
 from longloom.common.base.text import Source, name_of, standard_input
 from longloom.common.cli.load import load_flags, load_from_flags
@@ -18,7 +19,9 @@ from longloom.tagger.family import TAGGER
 from longloom.tagger.load import TrainedTagger
 
 FLAGS = [
-    Flag("input", str, "A file, a folder of .conllu and .txt, or a glob. Default: standard input."),
+    Flag(
+        "input", str, "A file, a folder of .conllu(p) and .txt, or a glob. Default: standard input."
+    ),
     *load_flags(TAGGER),
     ENCODING_FLAG,
     Flag("format", str, "conllu or text. Default: whichever the input looks like."),
@@ -36,35 +39,90 @@ def tag(
 ) -> Iterator[str]:
     """Yields CoNLL-U in parts of whole sentences. Without `source` it reads standard input."""
     require_choice("--format", format or "text", ("conllu", "text"))
-    piped = [standard_input()] if source in (None, "-") else []
-    text = "\n\n"
-    for file in piped or find_sources(source or "", (".conllu", ".txt")):
-        # The file before may lack its last blank line, which would join two sentences.
-        gap = "\n" * max(0, 2 - text[len(text.rstrip()) :].count("\n"))
-        for sentences in filter(None, _read(file, format, encoding)):
-            _fill_in(sentences, tagger, confidence)
-            text, gap = gap + "".join(map(str, sentences)), ""
-            yield text
+    files = [standard_input()]
+    if source not in (None, "-"):
+        files = find_sources(source or "", (*conllu.SUFFIXES, ".txt"))
+    last = None
+    for file in files:
+        for number, sentences in enumerate(_tag_file(tagger, file, format, confidence, encoding)):
+            gap = _gap(last, sentences[0]) if last and number == 0 else ""
+            yield gap + "".join(map(str, sentences))
+            last = sentences[-1]
+
+
+def _gap(last: Sentence, first: Sentence) -> str:
+    """Returns what keeps one file's last sentence, and its columns, apart from the next file."""
+    text = str(last)
+    line_ends = text.removeprefix(text.rstrip()).count("\n")
+    gap = "\n" * max(0, 2 - line_ends)
+    if last.is_plus and not first.is_plus:
+        gap += f"# global.columns = {' '.join(first.columns).upper()}\n"
+    return gap
+
+
+def _tag_file(
+    tagger: TrainedTagger, file: Source, format: str | None, confidence: bool, encoding: str
+) -> Iterator[list[Sentence]]:
+    name, checked = name_of(file), set()
+    for sentences in filter(None, _read(file, format, encoding)):
+        for sentence in sentences:
+            if sentence.words and sentence.columns not in checked:
+                _check_columns(sentence, tagger, confidence, name)
+                checked.add(sentence.columns)
+        _fill_in(sentences, tagger, confidence)
+        yield sentences
+    if not checked:
+        log.warning(
+            f"{name} holds no word. If its lines that start with # are text: --format text."
+        )
 
 
 def _read(file: Source, format: str | None, encoding: str) -> Iterator[list[Sentence]]:
-    blocks = conllu.read_lines(file, encoding)
-    if format or (isinstance(file, Path) and suffix_of(file) == ".conllu"):
-        is_conllu = format != "text"
-    else:
-        is_conllu, blocks = plain_text.looks_like_conllu(blocks)
-    return (conllu if is_conllu else plain_text).parse(blocks, name_of(file))
+    blocks, name = conllu.read_lines(file, encoding), name_of(file)
+    if format is None and isinstance(file, Path) and suffix_of(file) in conllu.SUFFIXES:
+        format = "conllu"
+    if format:
+        parse = conllu.parse if format == "conllu" else plain_text.parse
+        yield from parse(blocks, name)
+        return
+    is_conllu, blocks = plain_text.looks_like_conllu(blocks)
+    if not is_conllu:
+        yield from plain_text.parse(blocks, name)
+        return
+    try:
+        yield from conllu.parse(blocks, name)
+    except UserError as error:
+        raise UserError(f"{error} If it is plain text, give --format text.") from None
+
+
+def _check_columns(sentence: Sentence, tagger: TrainedTagger, confidence: bool, name: str) -> None:
+    """CoNLL-U Plus may have no place for what is predicted."""
+    missing = [column.upper() for column in tagger.columns if column not in sentence.columns]
+    fault = f"{name}: global.columns has no {' or '.join(missing)}"
+    require(
+        len(missing) < len(tagger.columns),
+        f"{fault}, so no tag can be written. Add such a column, filled with _.",
+    )
+    require(
+        "misc" in sentence.columns or not (confidence and sentence.is_plus),
+        f"{name}: global.columns has no MISC. Add that column, or leave out --confidence.",
+    )
+    if missing:
+        log.warning(f"{fault}, so those tags are not written.")
 
 
 def _fill_in(sentences: list[Sentence], tagger: TrainedTagger, confidence: bool) -> None:
-    tagged, start = tagger.predict([sentence.forms() for sentence in sentences]), 0
+    tagged = tagger.predict([sentence.forms() for sentence in sentences])
+    end = 0
     for sentence in sentences:
-        own = slice(start, start := start + len(sentence.words))
+        start, end = end, end + len(sentence.words)
         for column, tags in tagged.tags.items():
-            sentence.set_tags(column, tags[own])
+            if column not in sentence.columns or not sentence.words:
+                continue
+            sentence.set_values(column, tags[start:end])
             if confidence:
-                values = (f"{value:.3f}" for value in tagged.confidence[column][own])
-                sentence.set_misc(f"{column.title()}Confidence", values)
+                probs = (f"{prob:.3f}" for prob in tagged.confidence[column][start:end])
+                sentence.set_misc(f"{column.title()}Confidence", probs)
 
 
 def main(flags: Flags) -> None:

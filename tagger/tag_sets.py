@@ -1,23 +1,12 @@
 """The classes of each column, and the combinations of them that the training data holds."""
 
-import collections
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from longloom.tagger.conllu import COLUMNS, NO_VALUE, Sentence
+from longloom.tagger.conllu import NO_VALUE, TAG_COLUMNS, Analysis
 
 UNLABELLED = -1
-Analysis = tuple[str, ...]
-"""A word's UPOS, XPOS and FEATS."""
-
-
-def analyses_of(sentences: Sequence[Sentence]) -> list[Analysis]:
-    return [
-        analysis
-        for sentence in sentences
-        for analysis in zip(*map(sentence.tags, COLUMNS), strict=True)
-    ]
 
 
 class TagSets:
@@ -26,12 +15,12 @@ class TagSets:
     def __init__(self, counts: Mapping[Analysis, int]):
         self.counts = counts
         self.classes: dict[str, list[str]] = {}
-        for i, column in enumerate(COLUMNS):
+        for i, column in enumerate(TAG_COLUMNS):
             tags = dict.fromkeys(analysis[i] for analysis in counts)
             if tags.keys() - {NO_VALUE}:
                 self.classes[column] = [t for t in tags if t != NO_VALUE or column == "feats"]
         self._numbers = {
-            list(COLUMNS).index(column): {tag: number for number, tag in enumerate(tags)}
+            TAG_COLUMNS.index(column): {tag: number for number, tag in enumerate(tags)}
             for column, tags in self.classes.items()
         }
         self.combinations = self.labels(list(counts))
@@ -55,12 +44,14 @@ class TagSets:
     def shares(self) -> np.ndarray:
         """Returns [part, class]: how often a class comes with a UPOS or a single feature."""
         sizes = [len(tags) for tags in self.classes.values()]
-        shares, totals = np.zeros((len(self.parts), sum(sizes))), collections.Counter[int]()
+        offsets = np.cumsum([0, *sizes[:-1]])
+        together, totals = np.zeros((len(self.parts), sum(sizes))), np.zeros(sum(sizes))
         for (analysis, count), labels in zip(self.counts.items(), self.combinations, strict=True):
-            for place in (np.cumsum([0, *sizes[:-1]]) + labels)[labels != UNLABELLED]:
-                shares[[self.parts[part] for part in _parts(analysis)], place] += count
-                totals[place] += count
-        return (shares / [totals[place] for place in range(sum(sizes))]).astype(np.float32)
+            parts = [self.parts[part] for part in _parts(analysis)]
+            for label in (offsets + labels)[labels != UNLABELLED]:
+                together[parts, label] += count
+                totals[label] += count
+        return (together / totals).astype(np.float32)
 
 
 def _parts(analysis: Analysis) -> list[str]:

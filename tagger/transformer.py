@@ -1,4 +1,4 @@
-"""The original's Transformer block, in which a word sees its own sentence alone."""
+"""The Transformer block of Flax's nlp_seq, in which a word sees its own sentence alone."""
 
 import jax
 import jax.numpy as jnp
@@ -25,11 +25,9 @@ def same_sentence(sentences: Int[Array, "row place"]) -> Bool[Array, "row 1 plac
 
 class EncoderLayer(nnx.Module):
     def __init__(self, config: ModelConfig, dtype: DTypeLike, rngs: nnx.Rngs):
-        embed, heads, mlp = (
-            ("embed", config.width),
-            ("heads", config.width),
-            ("mlp", config.ff_width),
-        )
+        embed = ("embed", config.width)
+        heads = ("heads", config.width)
+        mlp = ("mlp", config.ff_width)
         self.config = config
         self.attention_norm = LayerNorm(config.width, NORM_EPSILON)
         self.query = linear(embed, heads, dtype=dtype, rngs=rngs)

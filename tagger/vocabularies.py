@@ -1,20 +1,30 @@
 """A tagger's forms and tags. The run folder keeps their counts, from which all ids follow."""
 
-import collections
-from collections.abc import Sequence
+import unicodedata
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from longloom.common.base.errors import require
-from longloom.common.base.formats import Format
+from longloom.common.base.formats import Format, Record
 from longloom.common.base.logs import log
 from longloom.tagger.config import TaggerConfig
-from longloom.tagger.conllu import COLUMNS, Sentence
-from longloom.tagger.lexicon import Lexicon
-from longloom.tagger.tag_sets import TagSets, analyses_of
+from longloom.tagger.conllu import TAG_COLUMNS
+from longloom.tagger.lexicon import PLAIN_TWINS, Lexicon
+from longloom.tagger.tag_sets import TagSets
+from longloom.tagger.treebank import Treebank
 
-_FORMAT, _FILE = Format("longloom.vocabularies"), "vocabularies.json"
+VOCABULARIES_FILE = "vocabularies.json"
 _HUGE_TAG_SET = 2000
+
+
+def _add_twins(record: Record) -> Record:
+    """Version 1 gave typographic marks ids of their own. Those that it learned keep them."""
+    learned = set(unicodedata.normalize("NFC", " ".join(record["forms"])))
+    twins = {mark: twin for mark, twin in PLAIN_TWINS.items() if mark not in learned}
+    return record | {"twins": twins}
+
+
+_FORMAT = Format("longloom.vocabularies", [_add_twins])
 
 
 class Vocabularies(NamedTuple):
@@ -22,28 +32,31 @@ class Vocabularies(NamedTuple):
     tags: TagSets
 
     @classmethod
-    def of(cls, sentences: Sequence[Sentence], config: TaggerConfig, source: object) -> Self:
-        forms = collections.Counter(form for sentence in sentences for form in sentence.forms())
-        tags = TagSets(collections.Counter(analyses_of(sentences)))
+    def of(cls, treebank: Treebank, config: TaggerConfig, source: object) -> Self:
+        tags, words = TagSets(treebank.analyses.counts()), sum(treebank.lengths)
         require(tags.classes, f"{source} has nothing to learn: UPOS, XPOS and FEATS are all _.")
-        for column in COLUMNS:
+        for column in TAG_COLUMNS:
             size = len(tags.classes.get(column, ()))
             if not size:
                 log.info(f"{column.upper()} is not annotated in {source}, and is left out.")
-            elif size > _HUGE_TAG_SET or size > max(100, forms.total() / 4):
+            elif size > _HUGE_TAG_SET or size > max(100, words / 4):
                 log.warning(
-                    f"{column.upper()} has {size:,} different tags for {forms.total():,} words. So "
+                    f"{column.upper()} has {size:,} different tags for {words:,} words. So "
                     "large a tag set is slow and hard to learn. Is it the right column?"
                 )
-        return cls(Lexicon(forms, config.data.most_forms, config.model.spelling), tags)
+        lexicon = Lexicon(treebank.forms.counts(), config.data.most_forms, config.model.spelling)
+        return cls(lexicon, tags)
 
     @classmethod
     def read(cls, folder: Path, config: TaggerConfig) -> Self:
-        record = _FORMAT.read(folder / _FILE)
+        record = _FORMAT.read(folder / VOCABULARIES_FILE)
         analyses = {tuple(tags.split("\t")): count for tags, count in record["analyses"].items()}
-        lexicon = Lexicon(record["forms"], config.data.most_forms, config.model.spelling)
+        lexicon = Lexicon(
+            record["forms"], config.data.most_forms, config.model.spelling, record["twins"]
+        )
         return cls(lexicon, TagSets(analyses))
 
     def write(self, folder: Path) -> None:
         analyses = {"\t".join(tags): count for tags, count in self.tags.counts.items()}
-        _FORMAT.write(folder / _FILE, {"forms": self.lexicon.counts, "analyses": analyses})
+        record = {"forms": self.lexicon.counts, "analyses": analyses, "twins": self.lexicon.twins}
+        _FORMAT.write(folder / VOCABULARIES_FILE, record)

@@ -86,4 +86,7 @@ class Family(Generic[Config]):
         devices = hardware.start()
         open_task = functools.partial(self.task, hardware=hardware, **inputs)
         check_batch_size(config, open_task, devices)
-        return find_run(self.presets, config, open_task, workdir)
+        task, folder = find_run(self.presets, config, open_task, workdir)
+        if folder.checkpoints.steps():
+            task.load_assets(folder.path)
+        return task, folder

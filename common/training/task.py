@@ -106,3 +106,6 @@ class Task(abc.ABC):
     @abc.abstractmethod
     def save_assets(self, folder: Path) -> None:
         """Writes what a run folder needs besides weights, such as the tokenizer."""
+
+    def load_assets(self, folder: Path) -> None:  # noqa: B027 (optional)
+        """Takes up what `save_assets` wrote when the run began. It is called before resuming."""

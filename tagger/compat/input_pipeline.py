@@ -8,7 +8,7 @@ from typing import Any
 from longloom.common.base.errors import require
 from longloom.common.base.extras import import_tensorflow
 from longloom.common.base.files import PathLike
-from longloom.tagger.conllu import FORM, read_sentences
+from longloom.tagger.conllu import Sentence, read_sentences
 
 PAD, UNKNOWN, ROOT = "<p>", "<u>", "<r>"
 PAD_ID, UNKNOWN_ID, ROOT_ID = 0, 1, 2
@@ -36,11 +36,13 @@ def create_vocabs(filename: PathLike, max_num_forms: int = 100_000) -> dict[str,
 
     A word that is spelled like a reserved entry has a key of its own, with a tab in front.
     """
-    words = [fields for sentence in read_sentences(filename) for fields in sentence.words.values()]
+    counters = {attribute: collections.Counter[str]() for attribute in _VOCABS}
+    for sentence in read_sentences(filename):
+        for attribute, counts in counters.items():
+            counts.update(_keys(sentence, attribute))
     vocabs = {}
     for attribute, name in _VOCABS.items():
-        counts = collections.Counter(_key(fields, attribute) for fields in words)
-        commonest = counts.most_common(max_num_forms if name == "forms" else None)
+        commonest = counters[attribute].most_common(max_num_forms if name == "forms" else None)
         vocabs[name] = _RESERVED | {key: i for i, (key, _) in enumerate(commonest, len(_RESERVED))}
     return vocabs
 
@@ -69,10 +71,9 @@ def sentence_dataset_dict(
             "Give one attribute for inputs, and one or none for targets: FORM, XPOS or HEAD.",
         )
     rows = [
-        {key: _ids(list(sentence.words.values()), own, vocabs) for key, (own,) in keys.items()}
+        {key: _ids(sentence, attribute, vocabs) for key, (attribute,) in keys.items()}
         for sentence in read_sentences(filename)
     ]
-    require(rows, f"{filename} holds no sentence.")
 
     def padded() -> Iterator[dict[str, list[int]]]:
         for row in rows:
@@ -83,13 +84,14 @@ def sentence_dataset_dict(
     return dataset.cache().repeat(repeat).padded_batch(batch_size).prefetch(prefetch_size)
 
 
-def _key(fields: list[str], attribute: CoNLLAttributes) -> str:
-    value = fields[FORM] if attribute.value == FORM else fields[attribute.value].strip()
-    return f"\t{value}" if value in _RESERVED else value
+def _keys(sentence: Sentence, attribute: CoNLLAttributes) -> list[str]:
+    is_form = attribute is CoNLLAttributes.FORM
+    values = sentence.forms() if is_form else sentence.values(attribute.name.lower())
+    return [f"\t{value}" if value in _RESERVED else value for value in values]
 
 
-def _ids(words: list[list[str]], attribute: CoNLLAttributes, vocabs: Vocabs) -> list[int]:
-    keys = [_key(fields, attribute) for fields in words]
+def _ids(sentence: Sentence, attribute: CoNLLAttributes, vocabs: Vocabs) -> list[int]:
+    keys = _keys(sentence, attribute)
     if attribute is CoNLLAttributes.HEAD:
         require(all(map(str.isdecimal, keys)), "A HEAD is not a number.")
         return [0, *map(int, keys)]

@@ -7,16 +7,16 @@ _ENDINGS |= {"ot": ("VERB", "V", "Tense=Past"), "ul": ("ADV", "R", "_")}
 
 
 def sentences(count, seed=0):
-    draws = random.Random(seed)
+    rng = random.Random(seed)
     for _ in range(count):
         words = []
-        for _ in range(draws.randint(1, 9)):
-            if words and draws.random() < 0.2:
+        for _ in range(rng.randint(1, 9)):
+            if words and rng.random() < 0.2:
                 after_noun = words[-1][1] == "NOUN"
                 words.append(("ka", *(("ADP", "P", "_") if after_noun else ("PART", "T", "_"))))
             else:
-                ending = draws.choice(list(_ENDINGS))
-                words.append(("".join(draws.choices("bdgmnie", k=4)) + ending, *_ENDINGS[ending]))
+                ending = rng.choice(list(_ENDINGS))
+                words.append(("".join(rng.choices("bdgmnie", k=4)) + ending, *_ENDINGS[ending]))
         yield words
 
 

@@ -24,14 +24,15 @@ def parsed(path):
 
 def words(sentences):
     return [
-        list(zip(s.forms(), *map(s.tags, conllu.COLUMNS), strict=True))
+        list(zip(s.forms(), *map(s.values, conllu.TAG_COLUMNS), strict=True))
         for s in sentences
         if s.words
     ]
 
 
 def saved(tmp_path, text):
-    (path := tmp_path / "a.conllu").write_bytes(text if isinstance(text, bytes) else text.encode())
+    path = tmp_path / "a.conllu"
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
     return path
 
 
@@ -82,7 +83,8 @@ VARIANTS = {
 def test_saved_variants_give_the_same_words_and_keep_their_bytes(tmp_path, text):
     expected = words(parsed(saved(tmp_path, CLEAN)))
     assert [form for form, *_ in expected[0]] == ODD_FORMS
-    assert words(sentences := parsed(saved(tmp_path, text))) == expected
+    sentences = parsed(saved(tmp_path, text))
+    assert words(sentences) == expected
     assert "".join(map(str, sentences)) == text
     assert words(parsed(saved(tmp_path, gzip.compress(CLEAN.encode("utf-16"))))) == expected
 
@@ -96,7 +98,7 @@ def test_only_word_lines_are_rewritten(tmp_path):
         )
 
     (sentence,) = parsed(saved(tmp_path, text("_", ["_", "P=0|A=b"])))
-    sentence.set_tags("upos", "XX")
+    sentence.set_values("upos", "XX")
     sentence.set_misc("P", "12")
     assert str(sentence) == text("X", ["P=1", "A=b|P=2"])
 

@@ -1,4 +1,4 @@
-"""The original's two tests, and the faults that its pipeline had."""
+"""nlp_seq's two tests, and the faults that its pipeline had."""
 
 import itertools
 
@@ -23,7 +23,8 @@ FIXTURE = "".join(ROWS * 2) + "1\tNY\tNY\tNOUN\tNNS\tNumber=Singular\t0\troot\n\
 @pytest.fixture
 def batches(tmp_path):
     def read(text=FIXTURE, targets=(CoNLLAttributes.XPOS,), **options):
-        (path := tmp_path / "data.conll").write_text(text)
+        path = tmp_path / "data.conll"
+        path.write_text(text)
         options = {"batch_size": 2, "bucket_size": 10, "repeat": 1} | options
         inputs = [CoNLLAttributes.FORM]
         return iter(

@@ -18,19 +18,21 @@ from longloom.tagger.model import abstract_model
 from longloom.tagger.packing import Packer
 from longloom.tagger.prediction import choose
 from longloom.tagger.presets import preset
-from longloom.tagger.scoring import scores
+from longloom.tagger.scoring import Scorer
 from longloom.tagger.tag_sets import TagSets
+from longloom.tagger.treebank import Treebank
 from longloom.tagger.vocabularies import Vocabularies
 from longloom.tagger.words import Words
 from tests.support import treebanks
 
 
 def read(sentences):
-    return next(conllu.parse([treebanks.conllu(sentences).splitlines(True)], "text"))
+    lines = treebanks.conllu(sentences).splitlines(keepends=True)
+    return Treebank.of(next(conllu.parse([lines], "text")))
 
 
-SENTENCES = read(treebanks.sentences(12))
-FORMS = [sentence.forms() for sentence in SENTENCES]
+TREEBANK = read(treebanks.sentences(12))
+FORMS = list(TREEBANK.sentences())
 
 
 @given(st.lists(st.integers(1, 70), min_size=1, max_size=60), st.booleans())
@@ -72,9 +74,9 @@ def test_the_lstm_and_its_gradient_agree_with_flax(reverse):
 
     results = [
         jax.vjp(run, gates, kernel)
-        for run in (by_flax, lambda *x: lstm.recur(*x, continues, reverse))
+        for run in (by_flax, lambda *x: lstm.lstm_scan(*x, continues, reverse))
     ]
-    theirs, ours = ([states, *pull(jnp.cos(states))] for states, pull in results)
+    theirs, ours = ([states, *vjp(jnp.cos(states))] for states, vjp in results)
     for a, b in zip(ours, theirs, strict=True):
         np.testing.assert_allclose(a, b, atol=1e-5)
 
@@ -82,12 +84,13 @@ def test_the_lstm_and_its_gradient_agree_with_flax(reverse):
 @pytest.mark.parametrize("context", ["lstm", "transformer"])
 def test_scores_depend_on_the_sentence_and_not_on_its_row(context):
     config = preset("tiny", {"model.context": context, "model.layers": 2, "model.ff_width": 8})
-    vocabularies, draws = Vocabularies.of(SENTENCES, config, "text"), np.random.default_rng(0)
+    vocabularies = Vocabularies.of(TREEBANK, config, "text")
+    rng = np.random.default_rng(0)
     model = abstract_model(config.model, vocabularies)
     network = model.bind(
-        {k: np.float32(0.2 * draws.normal(size=x.shape)) for k, x in model.shapes.items()}
+        {k: np.float32(0.2 * rng.normal(size=x.shape)) for k, x in model.shapes.items()}
     )
-    words = Words(FORMS, vocabularies.lexicon)
+    words = Words.of(FORMS, vocabularies.lexicon)
 
     def scored(row, width, change=lambda batch: batch):
         at = words.packer.lay_out([row], width)
@@ -102,24 +105,24 @@ def test_scores_depend_on_the_sentence_and_not_on_its_row(context):
     assert not np.allclose(scored([1, 0, 2], 32, joined), alone, atol=1e-3)
 
 
-def test_the_reference_preset_has_the_originals_size_and_schedule():
+def test_the_reference_preset_has_nlp_seqs_size_and_schedule():
     config = preset("reference")
-    shapes = abstract_model(config.model, Vocabularies.of(SENTENCES, config, "text")).shapes
+    shapes = abstract_model(config.model, Vocabularies.of(TREEBANK, config, "text")).shapes
     body = sum(x.size for name, x in shapes.items() if name.startswith(("layers", "norm")))
     assert body == 6 * (4 * 512**2 + 2 * 512 * 2048 + 2048 + 5 * 512) + 1024
     rates = [config.schedule.rate(step, 0) for step in (4000, 8000, 75_000)]
-    np.testing.assert_allclose(rates, [2.8e-4, 5.6e-4, 1.8e-4], rtol=0.02)
+    np.testing.assert_allclose(
+        rates, [0.025 / 8000**0.5, 0.05 / 8000**0.5, 0.05 / 75_000**0.5], rtol=1e-3
+    )
 
 
 @pytest.mark.parametrize("rate", [0.0, 0.1])
 def test_word_dropout_is_what_trains_the_unknown_word(rate):
     config = preset("tiny", {"model.word_dropout": rate})
-    vocabularies = Vocabularies.of(SENTENCES, config, "text")
-    model, words = abstract_model(config.model, vocabularies), Words(FORMS, vocabularies.lexicon)
-    batch, rngs = (
-        words.batch(next(words.packer.once(128, 1, 1))),
-        RowRngs(jax.random.key(0), jnp.arange(1), True),
-    )
+    vocabularies = Vocabularies.of(TREEBANK, config, "text")
+    model, words = abstract_model(config.model, vocabularies), Words.of(FORMS, vocabularies.lexicon)
+    batch = words.batch(next(words.packer.once(128, 1, 1)))
+    rngs = RowRngs(jax.random.key(0), jnp.arange(1), True)
     grads = jax.grad(lambda p: model.bind(p).embedding(batch, rngs).sum())(model.initialize(0))
     assert grads["embedding.words"][UNKNOWN].any() == bool(rate)
 
@@ -146,13 +149,11 @@ def test_scores_count_as_the_shared_task_does():
         "xpos": "____",
         "feats": ["Case=Nom", "_", "Mood=Ind|Case=Acc", "_"],
     }
-    found = scores(gold, predicted, seen={"a", "c", "d"})
-    assert [found[x] for x in ("words", "upos", "xpos", "ufeats", "alltags")] == [
-        4,
-        75,
-        None,
-        75,
-        50,
-    ]
+    scorer = Scorer(list(predicted))
+    scorer.add(gold.analyses, predicted, seen=[True, False, True, True])
+    found = scorer.scores()
+    expected = {"words": 4, "upos": 75, "xpos": None, "ufeats": 75, "alltags": 50}
+    assert found.items() >= expected.items()
+    assert not scorer.blanks()
     assert [found["unseen"][x] for x in ("words", "upos", "ufeats")] == [1, 0, 100]
     assert found["confusions"]["upos"] == [{"gold": "N", "predicted": "V", "count": 1}]

@@ -71,7 +71,8 @@ def test_ten_times_the_text_takes_no_more_memory(run, tmp_path, monkeypatch):
     monkeypatch.setattr("longloom.common.base.text.BLOCK_BYTES", 1 << 14)
     tagger, peaks = load(run), []
     for times in (1, 8, 80):
-        (path := tmp_path / "a.conllu").write_text(without_tags(TEST) * times)
+        path = tmp_path / "a.conllu"
+        path.write_text(without_tags(TEST) * times)
         tracemalloc.start()
         assert sum(map(len, tag(tagger, path))) == times * len(treebanks.conllu(TEST))
         peaks.append(tracemalloc.get_traced_memory()[1])
@@ -79,10 +80,12 @@ def test_ten_times_the_text_takes_no_more_memory(run, tmp_path, monkeypatch):
     assert peaks[2] < 1.2 * peaks[1]
 
 
-def test_the_originals_flags_and_an_unannotated_column(tool, tmp_path):
+def test_nlp_seqs_flags_and_an_unannotated_column(tool, tmp_path):
     sentences = [[(form, upos, "_", feats) for form, upos, _, feats in words] for words in TEST]
-    (data := tmp_path / "a.conllu").write_text(treebanks.conllu(sentences))
-    flags = ["--train", data, "--dev", data, "--model_dir", run := tmp_path / "run"]
+    data = tmp_path / "a.conllu"
+    data.write_text(treebanks.conllu(sentences))
+    run = tmp_path / "run"
+    flags = ["--train", data, "--dev", data, "--model_dir", run]
     flags += ["--experiment=xpos", "--batch_size=64", "--num_train_steps=2", "--eval_frequency=1"]
     flags += ["--learning_rate=0.07", "--weight_decay=0.3", "--max_length=4", "--random_seed=5"]
     flags += [f"--gin_param=model.{x}" for x in ("width=16", "layers=1", "ff_width=8")]
@@ -100,7 +103,8 @@ def test_the_originals_flags_and_an_unannotated_column(tool, tmp_path):
 
 
 def test_nothing_to_learn_is_refused_and_a_huge_tag_set_is_noted(tool, tmp_path):
-    (data := tmp_path / "a.conllu").write_text(without_tags(TEST))
+    data = tmp_path / "a.conllu"
+    data.write_text(without_tags(TEST))
     tool("tagger.train", "--train", data).refused("nothing to learn")
     data.write_text(treebanks.conllu([[(w[0], "X", w[0], "_") for w in words] for words in TEST]))
     assert (

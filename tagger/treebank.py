@@ -1,0 +1,101 @@
+"""A whole treebank in eight bytes a word: each form and each analysis is kept once."""
+
+import array
+import dataclasses
+import hashlib
+import itertools
+import json
+from collections.abc import Hashable, Iterable, Iterator
+from typing import Generic, Self, TypeVar
+
+import numpy as np
+
+from longloom.tagger.conllu import Analysis, Sentence
+
+Value = TypeVar("Value", bound=Hashable)
+
+
+@dataclasses.dataclass(frozen=True)
+class Categorical(Generic[Value]):
+    """A sequence, as its distinct values in order of appearance and an index for each entry."""
+
+    values: list[Value]
+    codes: np.ndarray
+
+    def __iter__(self) -> Iterator[Value]:
+        return map(self.values.__getitem__, self.codes.data)
+
+    def counts(self) -> dict[Value, int]:
+        return dict(zip(self.values, np.bincount(self.codes).tolist(), strict=True))
+
+    def select(self, mask: np.ndarray) -> "Categorical[Value]":
+        codes = self.codes[mask]
+        used = np.bincount(codes, minlength=len(self.values)) > 0
+        renumbered = np.cumsum(used, dtype=np.int32) - 1
+        return Categorical(list(itertools.compress(self.values, used)), renumbered[codes])
+
+
+class CategoricalBuilder(Generic[Value]):
+    def __init__(self) -> None:
+        self._known: dict[Value, int] = {}
+        self._codes = array.array("i")
+
+    def extend(self, values: Iterable[Value]) -> Self:
+        known = self._known
+        self._codes.extend([known.setdefault(value, len(known)) for value in values])
+        return self
+
+    def build(self) -> Categorical[Value]:
+        return Categorical(list(self._known), np.asarray(self._codes, np.int32))
+
+
+@dataclasses.dataclass(frozen=True)
+class Treebank:
+    forms: Categorical[str]
+    analyses: Categorical[Analysis]
+    lengths: list[int]
+    """The number of words in each sentence."""
+
+    @classmethod
+    def of(cls, sentences: Iterable[Sentence]) -> Self:
+        forms, analyses, lengths = CategoricalBuilder[str](), CategoricalBuilder[Analysis](), []
+        for sentence in sentences:
+            forms.extend(sentence.forms())
+            analyses.extend(sentence.analyses())
+            lengths.append(len(sentence.words))
+        return cls(forms.build(), analyses.build(), lengths)
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def sentences(self) -> Iterator[list[str]]:
+        """Yields the forms of each."""
+        forms = iter(self.forms)
+        return (list(itertools.islice(forms, length)) for length in self.lengths)
+
+    def select(self, sentence_mask: np.ndarray) -> "Treebank":
+        word_mask = np.repeat(sentence_mask, self.lengths)
+        lengths = list(itertools.compress(self.lengths, sentence_mask))
+        return Treebank(self.forms.select(word_mask), self.analyses.select(word_mask), lengths)
+
+    def fingerprint(self) -> str:
+        """Runs store it. It hashes the JSON of `[sentences, analyses]`, a part at a time."""
+        digest = hashlib.sha256(b"[")
+        for part in json_list(map(json.dumps, self.sentences())):
+            digest.update(part)
+        digest.update(b", ")
+        analyses = Categorical(list(map(json.dumps, self.analyses.values)), self.analyses.codes)
+        for part in json_list(analyses):
+            digest.update(part)
+        digest.update(b"]")
+        return digest.hexdigest()[:12]
+
+
+def json_list(items: Iterable[str]) -> Iterator[bytes]:
+    """Yields in parts what `json.dumps` makes of a list, given the JSON of each item."""
+    items, separator = iter(items), ""
+    yield b"["
+    while some := list(itertools.islice(items, 1000)):
+        yield (separator + ", ".join(some)).encode()
+        separator = ", "
+    yield b"]"
