@@ -23,6 +23,7 @@ LONGEST_LINE = 4_000_000
 Analysis = tuple[str, ...]
 """A word's UPOS, XPOS and FEATS."""
 
+_QUOTED_QUOTE = 4 * '"'
 _SHORT_FIELDS = FIELDS[:8]
 _OLD_NAMES = {"upostag": "upos", "xpostag": "xpos"}
 _GLOBAL_COLUMNS = re.compile(r"#\s*global\.columns\s*=(.*)", re.IGNORECASE)
@@ -141,6 +142,14 @@ def _bare(text: str) -> str:
     return text.lstrip(BYTE_ORDER_MARK).strip()
 
 
+def _advice(word_id: str, expected: int) -> str:
+    if word_id.startswith('"'):
+        return "Save the file without quotes around its fields"
+    if expected == 1 and word_id.isdecimal():
+        return "Number each sentence's words from 1, with no blank line between them"
+    return "Number each sentence's words 1, 2, 3, and start a comment with #"
+
+
 class _Parser:
     """Takes what is plain: odd blank lines and comments, stray spaces, a file of eight columns."""
 
@@ -149,7 +158,7 @@ class _Parser:
         self._sentence = Sentence()
         self._done: list[Sentence] = []
         self._range_end = self._range_line = 0
-        self._first_unparted_line = 0
+        self._warned: set[str] = set()
         self._use_columns(FIELDS, is_plus=False)
         self._width = 0  # The first word tells whether there are eight columns or ten.
 
@@ -167,10 +176,6 @@ class _Parser:
 
     def finish(self) -> list[Sentence]:
         self._close()
-        if self._first_unparted_line:
-            log.warning(
-                f"{self._name}, line {self._first_unparted_line}: no blank line before a sentence."
-            )
         return self._done
 
     def _use_columns(self, columns: tuple[str, ...], is_plus: bool) -> None:
@@ -180,8 +185,11 @@ class _Parser:
         self._tag_indices = [columns.index(tag) for tag in TAG_COLUMNS if tag in columns]
 
     def _add_word(self, fields: list[str]) -> None:
-        if not fields[self._form_index].strip():
-            self._refuse("FORM is empty")
+        form = fields[self._form_index].strip()
+        if not form:
+            self._refuse("FORM is empty. Write the word, or _ for none")
+        if form == _QUOTED_QUOTE:
+            self._warn(f"{form} is read as it stands. A spreadsheet saves one quote that way")
         for index in self._tag_indices:
             if len(fields[index].split()) != 1:
                 column = self._columns[index].upper()
@@ -235,7 +243,8 @@ class _Parser:
                 self._refuse(f"the range {word_id} must span words from {expected}, and no range")
             self._range_end, self._range_line = int(span[2]), self._number
         elif not _EMPTY_NODE.fullmatch(word_id):
-            self._refuse(f"the ID is {word_id[:20]!r} where {expected} should be")
+            advice = _advice(word_id, expected)
+            self._refuse(f"the ID is {word_id[:20]!r} where {expected} should be. {advice}")
         return False
 
     def _may_restart(self) -> bool:
@@ -263,7 +272,7 @@ class _Parser:
             self._refuse(f"a sentence has more than {LONGEST_SENTENCE:,} lines. Split it")
 
     def _close_unparted(self) -> None:
-        self._first_unparted_line = self._first_unparted_line or self._number
+        self._warn("no blank line before a sentence")
         self._close()
 
     def _close(self) -> None:
@@ -275,6 +284,11 @@ class _Parser:
             sentence.columns, sentence.is_plus = self._columns, self._is_plus
             self._done.append(sentence)
         self._sentence, self._range_end = Sentence(), 0
+
+    def _warn(self, fault: str) -> None:
+        if fault not in self._warned:
+            self._warned.add(fault)
+            log.warning(f"{self._name}, line {self._number}: {fault}.")
 
     def _refuse(self, fault: str) -> NoReturn:
         raise UserError(f"{self._name}, line {self._number}: {fault}.")

@@ -1,5 +1,7 @@
 """The tagger, as the shared drivers see it."""
 
+import dataclasses
+
 from longloom.common.base import settings
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike
@@ -21,13 +23,16 @@ from longloom.tagger.task import TaggingTask
 
 _ENCODER_FLAG = Flag("encoder", str, "A BERT or XLM-R to add, frozen: a Hub name or a folder.")
 _REGULARIZERS = ("model.dropout", "model.word_dropout", "model.label_smoothing")
+_SIZES = ("model.context", "model.width", "model.layers", "model.spelling")
 
 
 def _inherit(source: PathLike) -> tuple[Pretrained, Settings]:
     """The weights bring their shape. How to train is the preset's, as it depends on the data."""
     run = open_run(PRESETS, source)
     shape = settings.section(run.settings, "model.", "data.most_forms")
-    return run, {name: value for name, value in shape.items() if name not in _REGULARIZERS}
+    shape = {name: value for name, value in shape.items() if name not in _REGULARIZERS}
+    sizes = {name: value for name, value in shape.items() if name in _SIZES}
+    return dataclasses.replace(run, sizes=sizes), shape
 
 
 def _arguments(flags: Flags, config: TaggerConfig) -> Arguments:

@@ -2,26 +2,17 @@
 
 import collections
 import itertools
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
+from longloom.tagger.normalizer import Normalizer
+
 UNKNOWN = 0
 LETTERS = 16
 """The letters that are read of a form, marks for its ends included. A long one loses its middle."""
-
-PLAIN_TWINS = {
-    **dict.fromkeys("\u2018\u2019\u201a\u201b\u2039\u203a\u02bc\u2032\u00b4", "'"),
-    **dict.fromkeys("\u201c\u201d\u201e\u201f\u00ab\u00bb\u2033", '"'),
-    **dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2015\u2212", "-"),
-    **dict.fromkeys("\u00a0\u202f", " "),
-    "\u2026": "...",
-    "\u0149": "'n",
-}
-"""Typographic apostrophes, quotes, dashes and spaces, and what a keyboard has for them."""
 
 _SUFFIXES, _PREFIXES, _FIRST_LETTERS = (1, 2, 3, 4, 5), (1, 2, 3), 6
 _CLUES = len(_SUFFIXES) + len(_PREFIXES) + 1
@@ -42,14 +33,9 @@ class Lexicon:
     """No form is reserved: the unknown entry has an id and no spelling."""
 
     def __init__(
-        self,
-        counts: Mapping[str, int],
-        most_words: int,
-        spelling: bool,
-        twins: Mapping[str, str] = PLAIN_TWINS,
+        self, counts: Mapping[str, int], most_words: int, spelling: bool, normalize: Normalizer
     ):
-        self.counts, self.twins, self._spelling = counts, twins, spelling
-        self._translation = str.maketrans(dict(twins))
+        self.counts, self.normalize, self._spelling = counts, normalize, spelling
         self._seen = frozenset(map(self.normalize, counts))
         words, clues, letters = (collections.Counter[str]() for _ in range(3))
         for typed, count in counts.items():
@@ -67,12 +53,6 @@ class Lexicon:
 
     def __contains__(self, form: str) -> bool:
         return self.normalize(form) in self._seen
-
-    def normalize(self, form: str) -> str:
-        """Returns the form as every feature sees it: in NFC, with plain punctuation."""
-        if form.isascii():
-            return form
-        return unicodedata.normalize("NFC", form).translate(self._translation)
 
     def features(self, forms: Sequence[str]) -> WordFeatures:
         forms = [self.normalize(form) for form in forms]

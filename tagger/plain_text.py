@@ -1,45 +1,33 @@
-"""Turns plain text, a sentence a line, into CoNLL-U, and tells the two apart."""
+"""Turns plain text, a sentence a line, into CoNLL-U."""
 
 import itertools
 import re
 from collections.abc import Iterable, Iterator
 
 from longloom.common.base.errors import require
+from longloom.common.base.logs import log
 from longloom.tagger.conllu import BYTE_ORDER_MARK, LONGEST_SENTENCE, NO_VALUE, Sentence
 
 _WORD = re.compile(r"[^ \t\r\n]+")
-_CONLLU_LINE = re.compile(
-    r"#\s*(sent_id|text|newdoc id|newpar id|global\.columns)\s*="
-    r"|# (newdoc|newpar)\s*$"
-    r"|([^\t]*\t){7}"
-    r"|1\t.*\t"
-)
-# A first word whose tabs have become spaces: eight or ten fields, of which the seventh is a HEAD.
-_SPACED_LINE = re.compile(r"1(-\d+)?(\s+\S+){5}\s+(\d+|_)\s+\S+(\s+\S+\s+\S+)?\s*$")
-_LINES_LOOKED_AT = 100
+_OTHER_SPACE = re.compile(r"[^\s\d][^\S \t\r\n]+\S|\d[^\S \t\r\n]+[^\s\d]")  # Not in 10 000.
 _SENTENCES_AT_A_TIME = 1000
-
-
-def looks_like_conllu(blocks: Iterator[list[str]]) -> tuple[bool, Iterator[list[str]]]:
-    """Judges by the first lines, and returns the blocks from their start again."""
-    seen, lines, first = [], [], ""
-    for block in blocks:
-        seen.append(block)
-        lines += [line.lstrip(BYTE_ORDER_MARK + " ") for line in block[:_LINES_LOOKED_AT]]
-        first = next((line for line in lines if line.strip()[:1] not in ("", "#")), "")
-        if first or len(lines) >= _LINES_LOOKED_AT:
-            break
-    is_conllu = any(map(_CONLLU_LINE.match, lines)) or bool(_SPACED_LINE.match(first))
-    return is_conllu, itertools.chain(seen, blocks)
 
 
 def parse(blocks: Iterable[list[str]], name: str) -> Iterator[list[Sentence]]:
     """Yields a sentence for each line that is not blank. Its `sent_id` is the line's number."""
-    numbers = itertools.count(1)
+    number, warned = 0, False
     for lines in blocks:
         for start in range(0, len(lines), _SENTENCES_AT_A_TIME):
-            some = lines[start : start + _SENTENCES_AT_A_TIME]
-            sentences = (_sentence(line, next(numbers), name) for line in some)
+            sentences = []
+            for line in lines[start : start + _SENTENCES_AT_A_TIME]:
+                number += 1
+                sentences.append(_sentence(line, number, name))
+                if not (warned or line.isascii()) and _OTHER_SPACE.search(line):
+                    warned = True
+                    log.warning(
+                        f"{name}, line {number}: a word holds a no-break or other special space. "
+                        "Only plain spaces and tabs part words."
+                    )
             yield [sentence for sentence in sentences if sentence.words]
 
 

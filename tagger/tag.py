@@ -4,16 +4,15 @@ echo 'They buy books .' | longloom tagger tag --workdir runs/tagger
 """
 
 from collections.abc import Iterator
-from pathlib import Path
 
-from longloom.common.base.errors import UserError, require, require_choice
+from longloom.common.base.errors import require, require_choice
 from longloom.common.base.files import PathLike
 from longloom.common.base.flags import Flag, Flags, run_tool, write_result
 from longloom.common.base.logs import log
-from longloom.common.base.sources import ENCODING_FLAG, find_sources, suffix_of
+from longloom.common.base.sources import ENCODING_FLAG, find_sources
 from longloom.common.base.text import Source, name_of, standard_input
 from longloom.common.cli.load import load_flags, load_from_flags
-from longloom.tagger import conllu, plain_text
+from longloom.tagger import conllu, formats
 from longloom.tagger.conllu import Sentence
 from longloom.tagger.family import TAGGER
 from longloom.tagger.load import TrainedTagger
@@ -38,7 +37,7 @@ def tag(
     encoding: str = "utf-8",
 ) -> Iterator[str]:
     """Yields CoNLL-U in parts of whole sentences. Without `source` it reads standard input."""
-    require_choice("--format", format or "text", ("conllu", "text"))
+    require_choice("--format", format or "text", formats.PARSERS)
     files = [standard_input()]
     if source not in (None, "-"):
         files = find_sources(source or "", (*conllu.SUFFIXES, ".txt"))
@@ -64,7 +63,7 @@ def _tag_file(
     tagger: TrainedTagger, file: Source, format: str | None, confidence: bool, encoding: str
 ) -> Iterator[list[Sentence]]:
     name, checked = name_of(file), set()
-    for sentences in filter(None, _read(file, format, encoding)):
+    for sentences in filter(None, formats.read(file, format, encoding)):
         for sentence in sentences:
             if sentence.words and sentence.columns not in checked:
                 _check_columns(sentence, tagger, confidence, name)
@@ -75,24 +74,6 @@ def _tag_file(
         log.warning(
             f"{name} holds no word. If its lines that start with # are text: --format text."
         )
-
-
-def _read(file: Source, format: str | None, encoding: str) -> Iterator[list[Sentence]]:
-    blocks, name = conllu.read_lines(file, encoding), name_of(file)
-    if format is None and isinstance(file, Path) and suffix_of(file) in conllu.SUFFIXES:
-        format = "conllu"
-    if format:
-        parse = conllu.parse if format == "conllu" else plain_text.parse
-        yield from parse(blocks, name)
-        return
-    is_conllu, blocks = plain_text.looks_like_conllu(blocks)
-    if not is_conllu:
-        yield from plain_text.parse(blocks, name)
-        return
-    try:
-        yield from conllu.parse(blocks, name)
-    except UserError as error:
-        raise UserError(f"{error} If it is plain text, give --format text.") from None
 
 
 def _check_columns(sentence: Sentence, tagger: TrainedTagger, confidence: bool, name: str) -> None:

@@ -1,6 +1,6 @@
 """A tagger's forms and tags. The run folder keeps their counts, from which all ids follow."""
 
-import unicodedata
+import dataclasses
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -9,7 +9,8 @@ from longloom.common.base.formats import Format, Record
 from longloom.common.base.logs import log
 from longloom.tagger.config import TaggerConfig
 from longloom.tagger.conllu import TAG_COLUMNS
-from longloom.tagger.lexicon import PLAIN_TWINS, Lexicon
+from longloom.tagger.lexicon import Lexicon
+from longloom.tagger.normalizer import Normalizer
 from longloom.tagger.tag_sets import TagSets
 from longloom.tagger.treebank import Treebank
 
@@ -17,14 +18,12 @@ VOCABULARIES_FILE = "vocabularies.json"
 _HUGE_TAG_SET = 2000
 
 
-def _add_twins(record: Record) -> Record:
+def _add_normalizer(record: Record) -> Record:
     """Version 1 gave typographic marks ids of their own. Those that it learned keep them."""
-    learned = set(unicodedata.normalize("NFC", " ".join(record["forms"])))
-    twins = {mark: twin for mark, twin in PLAIN_TWINS.items() if mark not in learned}
-    return record | {"twins": twins}
+    return record | {"normalizer": dataclasses.asdict(Normalizer.sparing(record["forms"]))}
 
 
-_FORMAT = Format("longloom.vocabularies", [_add_twins])
+_FORMAT = Format("longloom.vocabularies", [_add_normalizer])
 
 
 class Vocabularies(NamedTuple):
@@ -44,19 +43,22 @@ class Vocabularies(NamedTuple):
                     f"{column.upper()} has {size:,} different tags for {words:,} words. So "
                     "large a tag set is slow and hard to learn. Is it the right column?"
                 )
-        lexicon = Lexicon(treebank.forms.counts(), config.data.most_forms, config.model.spelling)
+        forms = treebank.forms.counts()
+        lexicon = Lexicon(forms, config.data.most_forms, config.model.spelling, Normalizer())
         return cls(lexicon, tags)
 
     @classmethod
     def read(cls, folder: Path, config: TaggerConfig) -> Self:
         record = _FORMAT.read(folder / VOCABULARIES_FILE)
         analyses = {tuple(tags.split("\t")): count for tags, count in record["analyses"].items()}
+        normalizer = Normalizer(**record["normalizer"])
         lexicon = Lexicon(
-            record["forms"], config.data.most_forms, config.model.spelling, record["twins"]
+            record["forms"], config.data.most_forms, config.model.spelling, normalizer
         )
         return cls(lexicon, TagSets(analyses))
 
     def write(self, folder: Path) -> None:
         analyses = {"\t".join(tags): count for tags, count in self.tags.counts.items()}
-        record = {"forms": self.lexicon.counts, "analyses": analyses, "twins": self.lexicon.twins}
+        normalizer = dataclasses.asdict(self.lexicon.normalize)
+        record = {"forms": self.lexicon.counts, "analyses": analyses, "normalizer": normalizer}
         _FORMAT.write(folder / VOCABULARIES_FILE, record)

@@ -32,6 +32,19 @@ def conllu(sentences):
     )
 
 
+def conllu_plus(sentences, columns):
+    """A column that is not ID, FORM or a tag holds `*`."""
+    names = [name.removesuffix("TAG") for name in columns.upper().split()]
+    lines = [f"# global.columns = {columns}"]
+    for number, words in enumerate(sentences, start=1):
+        lines.append(f"# sent_id = {number}")
+        for i, (form, upos, xpos, feats) in enumerate(words, start=1):
+            fields = {"ID": str(i), "FORM": form, "UPOS": upos, "XPOS": xpos, "FEATS": feats}
+            lines.append("\t".join(fields.get(name, "*") for name in names))
+        lines.append("")
+    return "\n".join(lines) + "\n"
+
+
 def write_treebank(path, count=300, seed=0):
     path.write_text(conllu(sentences(count, seed)))
     return path

@@ -2,7 +2,10 @@ load("//tools:python.bzl", "py_tests")
 
 py_tests(
     name = "tagger",
-    data = ["transformers_reference.py"],
+    data = ["transformers_reference.py"] + glob(
+        ["data/**"],
+        allow_empty = False,
+    ),
     tags = {
         "encoder_test": "peer",
         "pretrained_test": "hub",

@@ -1,6 +1,7 @@
 """The reader and writer, with the `conllu` library as the independent check."""
 
 import gzip
+import io
 import re
 
 import conllu as library
@@ -9,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from longloom.common.base.errors import UserError
-from longloom.tagger import conllu, plain_text
+from longloom.tagger import conllu, formats, plain_text
 from tests.support import treebanks
 
 ODD_FORMS = ["10 000", "#", "_", "<p>", "a\u2028b", "\x85x\x0c"]
@@ -133,11 +134,72 @@ def test_a_mangled_file_is_kept_or_refused(tmp_path_factory, edits):
 
 def test_plain_text_is_told_from_conllu_and_split_at_spaces_alone():
     lines = ["# 10\xa0000  a\u2028b\t_\r\n", "\n", "1 more"]
-    assert not plain_text.looks_like_conllu(iter([lines]))[0]
-    assert plain_text.looks_like_conllu(iter([["# a\n"], CLEAN.splitlines(True)[1:3]]))[0]
+    assert not formats.looks_like_conllu(iter([lines]))[0]
+    assert formats.looks_like_conllu(iter([["# a\n"], CLEAN.splitlines(True)[1:3]]))[0]
     (sentences,) = plain_text.parse([lines], "text")
     assert [s.forms() for s in sentences] == [["#", "10\xa0000", "a\u2028b", "_"], ["1", "more"]]
     assert library.parse(str(sentences[1]))[0].metadata == {"sent_id": "3", "text": "1 more"}
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        "FORM ID FEATS XPOS UPOS",
+        "ID UPOSTAG XPOSTAG FEATS PARSEME:MWE FORM",
+        "form upos xpos feats",
+        "ID FORM LEMMA UPOS XPOS FEATS HEAD DEPREL DEPS MISC NER",
+    ],
+)
+def test_plus_is_read_and_written_by_its_named_columns(tmp_path, columns):
+    def text(sentences):
+        return "\ufeff" + treebanks.conllu_plus(sentences, columns).replace("\n", "\r\n")
+
+    gold = [[("#", "SYM", "#", "_"), ("10 000", "NUM", "n", "A=b")], *treebanks.sentences(3)]
+    sentences = parsed(saved(tmp_path, text(gold)))
+    assert words(sentences) == gold
+    for sentence in sentences:
+        for column in conllu.TAG_COLUMNS:
+            sentence.set_values(column, [column] * len(sentence.words))
+    retagged = [[(form, *conllu.TAG_COLUMNS) for form, *_ in sentence] for sentence in gold]
+    assert "".join(map(str, sentences)) == text(retagged)
+
+
+def test_joined_files_each_keep_their_columns(tmp_path):
+    gold = list(treebanks.sentences(2))
+    parts = [treebanks.conllu(gold), treebanks.conllu_plus(gold, "ID FEATS XPOS UPOS FORM")]
+    assert words(parsed(saved(tmp_path, parts[0][:-1] + parts[1]))) == gold * 2
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("# global.columns = ID UPOS\n", "line 1: global.columns must name FORM"),
+        ("# global.columns = ID FORM UPOS UPOS\n", "line 1: .* each column once"),
+        ("# global.columns = ID FORM UPOS\n1\ta\n", "line 2: 2 field.*global.columns has 3"),
+        ("# global.columns = ID FORM UPOS\n1\ta\t\n", "line 2: UPOS is empty"),
+        (CLEAN.replace("\n2\t", "\n\n2\t"), "line 4: .* no blank line between them"),
+        (CLEAN.replace("\n1\t", '\n"1"\t'), "line 2: .* without quotes"),
+    ],
+)
+def test_a_refusal_names_the_line_and_the_cause(tmp_path, text, message):
+    with pytest.raises(UserError, match=message):
+        parsed(saved(tmp_path, text))
+
+
+def test_eight_columns_become_ten_on_every_line_when_misc_is_set(tmp_path):
+    rest = "\t_" * 6
+    (sentence,) = parsed(saved(tmp_path, f"# c\n1-2\tab{rest}\n1\ta{rest}\t\n2\tb{rest}\r\n"))
+    sentence.set_misc("P", "12")
+    assert str(sentence) == f"# c\n1-2\tab{rest}\t_\t_\n1\ta{rest}\t_\tP=1\n2\tb{rest}\t_\tP=2\r\n"
+
+
+@pytest.mark.parametrize("format", formats.PARSERS)
+def test_a_long_line_is_refused_before_the_rest_of_it_is_read(format):
+    pipe = io.BytesIO(b"#\n#\n" + b"#" * (5 * conllu.LONGEST_LINE))
+    with pytest.raises(UserError, match="line 3: more than 4,000,000 characters"):
+        list(formats.read(pipe, format))
+    assert pipe.tell() < 2 * conllu.LONGEST_LINE
+    assert list(formats.read(io.BytesIO(b"#" * conllu.LONGEST_LINE + b"\n#"), format))
 
 
 def test_an_endless_sentence_is_refused(tmp_path):

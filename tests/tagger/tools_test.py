@@ -2,6 +2,8 @@
 
 import json
 import os
+import pty
+import shutil
 import subprocess
 import sys
 import tracemalloc
@@ -10,6 +12,7 @@ import conllu as library
 import pytest
 
 from longloom.common.runs.run_folder import RunFolder
+from longloom.tagger.evaluate import evaluate
 from longloom.tagger.load import load
 from longloom.tagger.presets import preset
 from longloom.tagger.tag import tag
@@ -78,6 +81,62 @@ def test_ten_times_the_text_takes_no_more_memory(run, tmp_path, monkeypatch):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < 1.2 * peaks[1]
+
+
+def test_evaluation_in_chunks_scores_alike_and_takes_no_more_memory(run, tmp_path, monkeypatch):
+    tagger, path = load(run), tmp_path / "a.conllu"
+    text = treebanks.conllu(TEST).replace("\tADV\t", "\tADJ\t")
+    path.write_text(text)
+    whole = evaluate(tagger, path)
+    monkeypatch.setattr("longloom.common.base.text.BLOCK_BYTES", 1 << 14)
+    monkeypatch.setattr("longloom.tagger.evaluate._WORDS_AT_A_TIME", 500)
+    peaks = []
+    for times in (8, 80):
+        path.write_text(text * times)
+        tracemalloc.start()
+        found = evaluate(tagger, path)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+        assert found["words"] == times * whole["words"]
+        assert found["upos"] == pytest.approx(whole["upos"], abs=1e-9)
+    adverbs = text.count("\tADJ\t")
+    assert found["confusions"]["upos"] == [
+        {"gold": "ADJ", "predicted": "ADV", "count": 80 * adverbs}
+    ]
+    assert peaks[1] < 1.2 * peaks[0]
+
+
+def test_escape_codes_are_text_on_a_terminal_and_exact_in_a_pipe(tool, run):
+    text = b"\x1b[2Jbigot \x1b]0;title\x07\n"
+    assert b"\t\x1b[2Jbigot\t" in tool("tagger.tag", "--workdir", run, stdin=text).data
+    reader, terminal = pty.openpty()
+    command = [sys.executable, "-P", "-m", "longloom.tagger.tag", "--workdir", run]
+    subprocess.run(command, input=text, stdout=terminal, check=True)
+    shown = os.read(reader, 4096)
+    os.close(terminal)
+    os.close(reader)
+    assert b"\t\\x1b[2Jbigot\t" in shown
+    assert b"\x1b" not in shown
+    assert b"\x07" not in shown
+
+
+def test_init_from_keeps_the_shape_and_the_words_but_not_the_way_to_train(tool, run, tmp_path):
+    source = shutil.copytree(run, tmp_path / "source")
+    record = json.loads((source / "run.json").read_text())
+    record["config"] |= {"model.dropout": 0.1, "data.most_forms": 50_000}
+    (source / "run.json").write_text(json.dumps(record))
+    data = treebanks.write_treebank(tmp_path / "b.conllu", 60, seed=2)
+    flags = ["--train", data, "--init_from", source, "--steps=1", "--learning_rate=1e-9"]
+    assert "upos 100.00" in tool("tagger.train", *flags, "--workdir", tmp_path / "next").out
+    tiny, default = preset("tiny"), preset("default")
+    config = load(tmp_path / "next").config
+    assert config.model == tiny.model != default.model
+    assert config.data.most_forms == 50_000
+    assert config.training.batch_size == default.training.batch_size != tiny.training.batch_size
+    words = [(folder / "vocabularies.json").read_text() for folder in (run, tmp_path / "next")]
+    assert words[0] == words[1]
+    wider = "--gin_param=model.width=64", "--workdir", tmp_path / "wider"
+    tool("tagger.train", *flags, *wider).refused("model.width is 32", "not 64")
 
 
 def test_nlp_seqs_flags_and_an_unannotated_column(tool, tmp_path):
