@@ -64,7 +64,8 @@ def trained(workdir: str | None = None) -> tuple[Path, Path]:
 def measure(rounds: int, models: tuple[Path, Path]) -> Comparison:
     words = _TIMES * sum(len(sentence.words) for sentence in read_sentences(treebank("test")))
     with tempfile.TemporaryDirectory() as folder:
-        (source := Path(folder, "test.conllu")).write_bytes(treebank("test").read_bytes() * _TIMES)
+        source = Path(folder, "test.conllu")
+        source.write_bytes(treebank("test").read_bytes() * _TIMES)
         ours = [sys.executable, "-P", "-m", "longloom.benchmarks.tagger", f"--alone={source}"]
         theirs = [os.environ["LONGLOOM_PEER_PYTHON"], _SCRIPT, "tag", models[1], source]
         contestants = [

@@ -61,10 +61,12 @@ class Sentence:
 
     def set_values(self, column: str, values: Iterable[str]) -> None:
         index = self.columns.index(column)
-        is_last = index == len(self.columns) - 1
+        if index == len(self.columns) - 1:
+            lasts = (fields[index] for fields in self.words.values())
+            ends = [last.removeprefix(last.rstrip()) for last in lasts]
+            values = [value + end for value, end in zip(values, ends, strict=True)]
         for fields, value in zip(self.words.values(), values, strict=True):
-            end = fields[index].removeprefix(fields[index].rstrip()) if is_last else ""
-            fields[index] = value + end
+            fields[index] = value
 
     def set_misc(self, name: str, values: Iterable[str]) -> None:
         """Adds an item to each word's MISC, in the place of any of that name."""
@@ -159,18 +161,22 @@ class _Parser:
         self._done: list[Sentence] = []
         self._range_end = self._range_line = 0
         self._warned: set[str] = set()
+        self._valid_tags: set[str] = set()  # A block checks each of its tags once.
         self._use_columns(FIELDS, is_plus=False)
         self._width = 0  # The first word tells whether there are eight columns or ten.
 
     def feed(self, lines: list[str]) -> list[Sentence]:
+        self._valid_tags.clear()
         for line in lines:
             self._number += 1
             fields = line.split("\t")
-            next_id = str(len(self._sentence.words) + 1)
-            is_usual = len(fields) == self._width and fields[0] == next_id and self._id_index == 0
+            is_usual = (
+                len(fields) == self._width
+                and self._id_index == 0
+                and fields[0] == str(len(self._sentence.words) + 1)
+            )
             if is_usual or self._is_word(line, fields):
-                self._add_word(fields)
-                self._keep(line)
+                self._add_word(line, fields)
         done, self._done = self._done, []
         return done
 
@@ -184,17 +190,22 @@ class _Parser:
         self._form_index = columns.index("form")
         self._tag_indices = [columns.index(tag) for tag in TAG_COLUMNS if tag in columns]
 
-    def _add_word(self, fields: list[str]) -> None:
+    def _add_word(self, line: str, fields: list[str]) -> None:
         form = fields[self._form_index].strip()
         if not form:
             self._refuse("FORM is empty. Write the word, or _ for none")
         if form == _QUOTED_QUOTE:
             self._warn(f"{form} is read as it stands. A spreadsheet saves one quote that way")
         for index in self._tag_indices:
-            if len(fields[index].split()) != 1:
-                column = self._columns[index].upper()
-                self._refuse(f"{column} is empty or holds a space. Write one tag, or _ for none")
+            if fields[index] not in self._valid_tags:
+                self._check_tag(fields[index], self._columns[index])
         self._sentence.words[len(self._sentence.lines)] = fields
+        self._keep(line)
+
+    def _check_tag(self, tag: str, column: str) -> None:
+        if len(tag.split()) != 1:
+            self._refuse(f"{column.upper()} is empty or holds a space. Write a tag, or _ for none")
+        self._valid_tags.add(tag)
 
     def _is_word(self, line: str, fields: list[str]) -> bool:
         """Checks a line that is not plainly the next word, and keeps it if it is no word."""
@@ -225,7 +236,7 @@ class _Parser:
         columns = tuple(_OLD_NAMES.get(name, name) for name in found[1].lower().split())
         if "form" not in columns or len(set(columns)) < len(columns):
             self._refuse("global.columns must name FORM, and each column once, parted by spaces")
-        if self._sentence.words:
+        if self._sentence.words or self._range_end:
             self._close_unparted()
         self._use_columns(columns, is_plus=True)
 

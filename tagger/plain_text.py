@@ -10,6 +10,7 @@ from longloom.tagger.conllu import BYTE_ORDER_MARK, LONGEST_SENTENCE, NO_VALUE, 
 
 _WORD = re.compile(r"[^ \t\r\n]+")
 _OTHER_SPACE = re.compile(r"[^\s\d][^\S \t\r\n]+\S|\d[^\S \t\r\n]+[^\s\d]")  # Not in 10 000.
+_EMPTY_FIELDS = [NO_VALUE] * 7 + [f"{NO_VALUE}\n"]
 _SENTENCES_AT_A_TIME = 1000
 
 
@@ -39,10 +40,8 @@ def _sentence(line: str, number: int, name: str) -> Sentence:
         f"{name}, line {number}: more than {LONGEST_SENTENCE:,} words. Write a sentence a line.",
     )
     comments = [f"# sent_id = {number}\n", f"# text = {' '.join(forms)}\n"]
-    sentence = Sentence(comments)
-    for word_id, form in enumerate(forms, start=1):
-        fields = [str(word_id), form, *[NO_VALUE] * 7, f"{NO_VALUE}\n"]
-        sentence.words[len(sentence.lines)] = fields
-        sentence.lines.append("\t".join(fields))
-    sentence.lines.append("\n")
-    return sentence
+    words = {
+        len(comments) + i: [str(i + 1), form, *_EMPTY_FIELDS] for i, form in enumerate(forms)
+    }
+    word_lines = [""] * len(forms)  # They are written from `words`.
+    return Sentence([*comments, *word_lines, "\n"], words)

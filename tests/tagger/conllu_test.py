@@ -177,6 +177,7 @@ def test_joined_files_each_keep_their_columns(tmp_path):
         ("# global.columns = ID FORM UPOS UPOS\n", "line 1: .* each column once"),
         ("# global.columns = ID FORM UPOS\n1\ta\n", "line 2: 2 field.*global.columns has 3"),
         ("# global.columns = ID FORM UPOS\n1\ta\t\n", "line 2: UPOS is empty"),
+        ("1-2" + "\t_" * 9 + "\n# global.columns = ID FORM\n1\ta\n2\tb\n", "line 1: the range"),
         (CLEAN.replace("\n2\t", "\n\n2\t"), "line 4: .* no blank line between them"),
         (CLEAN.replace("\n1\t", '\n"1"\t'), "line 2: .* without quotes"),
     ],
