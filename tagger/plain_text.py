@@ -40,8 +40,6 @@ def _sentence(line: str, number: int, name: str) -> Sentence:
         f"{name}, line {number}: more than {LONGEST_SENTENCE:,} words. Write a sentence a line.",
     )
     comments = [f"# sent_id = {number}\n", f"# text = {' '.join(forms)}\n"]
-    words = {
-        len(comments) + i: [str(i + 1), form, *_EMPTY_FIELDS] for i, form in enumerate(forms)
-    }
+    words = {len(comments) + i: [str(i + 1), form, *_EMPTY_FIELDS] for i, form in enumerate(forms)}
     word_lines = [""] * len(forms)  # They are written from `words`.
     return Sentence([*comments, *word_lines, "\n"], words)
