@@ -4,11 +4,12 @@ longloom datasets documents --input books/ --output data/books --tokenizer books
 """
 
 import collections
+import dataclasses
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike, new_folder
@@ -20,10 +21,12 @@ from longloom.common.base.sources import (
     TEXT_SUFFIXES,
     Part,
     Reading,
+    as_tree,
     find_sources,
     read_parts,
 )
 from longloom.common.base.text import BLOCK_BYTES
+from longloom.common.base.trees import INCLUDE_FLAG, SourceTree
 from longloom.datasets.store import parts
 from longloom.datasets.store.parts import MANIFEST
 from longloom.datasets.store.shards import SHARD_TOKENS, Encoded, TokenStore, write_shards
@@ -39,13 +42,15 @@ from longloom.tokenize.tokenizer import Tokenizer
 
 FLAGS = [
     *INPUT_FLAGS,
+    INCLUDE_FLAG,
     Flag("output", str, "The folder to write. It must be new or empty.", required=True),
     *TOKENIZER_FLAGS,
     READ_TAGS_FLAG,
-    Flag("split", str, "What makes a document in a text file: `file` or `line`.", "file"),
+    Flag("split", str, "What makes a document: a `file`, a `line` or a whole `folder`.", "file"),
     Flag("workers", int, "Threads that tokenize. Default: one for each core."),
     parts.SHARD_FLAG,
 ]
+_SUFFIXES = (*TEXT_SUFFIXES, ".npy")
 _BATCH_PARTS = 4096
 
 
@@ -60,26 +65,40 @@ def write_documents(
 ) -> None:
     """Tokenizes a file, folder or glob into a new folder, which appears whole or not at all."""
     require(workers is None or workers >= 1, f"--workers {workers} must be at least 1.")
-    files: Sequence[Path] = find_inputs(source)
-    tokenizer = tokenizer or default_tokenizer(files)
+    inputs = find_inputs(source, reading or Reading())
+    tokenizer = tokenizer or default_tokenizer(inputs.files)
     own_shard = parts.parse_shard(shard)
     with new_folder(parts.output_folder(output, own_shard)) as folder:
-        files, within = parts.split_work(files, own_shard)
-        encoded = encode_files(files, tokenizer, reading or Reading(), workers, within)
+        if not inputs.continued:
+            files, own_shard = parts.split_work(inputs.files, own_shard)
+            inputs = inputs._replace(files=files)
+        encoded = encode_files(inputs, tokenizer, workers, own_shard)
         write_shards(encoded, tokenizer, folder, source, SHARD_TOKENS)
         counts = TokenStore([folder]).counts
     log.info(f"Wrote {counts['documents']:,} documents, {counts['tokens']:,} tokens.")
 
 
-def find_inputs(source: PathLike) -> list[Path]:
-    files = find_sources(source, (*TEXT_SUFFIXES, ".npy"))
+class Inputs(NamedTuple):
+    files: Sequence[Path]
+    reading: Reading
+    continued: frozenset[Path] = frozenset()
+
+
+def find_inputs(source: PathLike, reading: Reading) -> Inputs:
+    tree = as_tree(source, _SUFFIXES)
+    if tree or reading.split == "folder":
+        folders = (tree or SourceTree(source)).files(reading.encoding)
+        continued = [x for files in folders for x in files[:-1] if reading.split == "folder"]
+        plain = dataclasses.replace(reading, field="")
+        return Inputs([x for files in folders for x in files], plain, frozenset(continued))
+    files = find_sources(source, _SUFFIXES)
     for folder in {file.parent for file in files if _is_array(file)}:
         require(
             not (folder / MANIFEST).exists() and not any(folder.glob("tokens-00000.npy")),
             f"{source} takes in part of the dataset {folder}. A dataset is named by its own "
             f"folder alone, and needs its {MANIFEST}.",
         )
-    return files
+    return Inputs(files, reading)
 
 
 def default_tokenizer(files: Sequence[Path]) -> Tokenizer:
@@ -88,9 +107,8 @@ def default_tokenizer(files: Sequence[Path]) -> Tokenizer:
 
 
 def encode_files(
-    files: Sequence[Path],
+    inputs: Inputs,
     tokenizer: Tokenizer,
-    reading: Reading,
     workers: int | None = None,
     own_shard: Shard = WHOLE,
 ) -> Iterator[Encoded]:
@@ -102,11 +120,12 @@ def encode_files(
             tokenizer.warn_of_loss(text, "the input")
         return encoded
 
+    files, reading, continued = inputs
     workers = workers or os.cpu_count() or 1
     texts = [file for file in files if not _is_array(file)]
     with ThreadPoolExecutor(workers) as pool:
         pending: collections.deque[Future[list[Encoded]]] = collections.deque()
-        for batch in _batches(_own(read_parts(texts, reading), own_shard)):
+        for batch in _batches(_own(read_parts(texts, reading, continued), own_shard)):
             pending.append(pool.submit(encode, batch))
             if len(pending) > workers:
                 yield from pending.popleft().result()
@@ -143,7 +162,7 @@ def _batches(pieces: Iterable[Part]) -> Iterator[list[Part]]:
 
 def main(flags: Flags) -> None:
     write_documents(
-        flags.input,
+        SourceTree(flags.input, flags.include) if flags.include else flags.input,
         flags.output,
         tokenizer=tokenizer_from_flags(flags),
         reading=Reading.from_flags(flags),

@@ -2,7 +2,7 @@
 
 import dataclasses
 import glob
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from longloom.common.base.logs import log
 from longloom.common.base.remote import local
 from longloom.common.base.tables import DIALECT_FLAGS, Dialect, Table, suffix_of
 from longloom.common.base.text import TextReader, to_bytes
+from longloom.common.base.trees import SourceTree
 
 TEXT_SUFFIXES = (".txt", ".jsonl")
 ENCODING_FLAG = Flag("encoding", str, "The encoding of the text, such as shift_jis.", "utf-8")
@@ -35,7 +36,7 @@ class Reading(Dialect):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_choice("--split", self.split, ("file", "line"))
+        require_choice("--split", self.split, ("file", "line", "folder"))
 
     def is_table(self, path: Path) -> bool:
         return bool(self.field) and suffix_of(path) in (*tables.SUFFIXES, *tables.UNREAD_SUFFIXES)
@@ -70,12 +71,40 @@ def find_sources(source: PathLike, suffixes: Sequence[str] = TEXT_SUFFIXES) -> l
     return chosen
 
 
+def as_tree(source: PathLike, suffixes: Sequence[str]) -> SourceTree | None:
+    """A folder without these files is a tree of source files, unless most of it is tables."""
+    if isinstance(source, SourceTree):
+        return source
+    if not local(source).is_dir():
+        return None
+    kinds = [suffix_of(file) for file in find_files(source) if not _is_stray(file)]
+    usual = sum(kind in suffixes for kind in kinds)
+    if usual and 2 * usual < len(kinds):
+        log.warning(f"Most files in {source} are left out. --include '*' reads all of its text.")
+    of_tables = sum(kind in (*tables.SUFFIXES, *tables.UNREAD_SUFFIXES) for kind in kinds)
+    return None if usual or 2 * of_tables >= len(kinds) else SourceTree(source)
+
+
+def lacks_field(path: Path, reading: Reading) -> bool:
+    """Whether a table that is also plain text has no text to give as a table."""
+    if suffix_of(path) not in (".csv", ".tsv", ".json"):
+        return False
+    try:
+        next(table_texts(path, reading, {}), None)
+    except UserError:
+        return True
+    return False
+
+
 def _is_stray(file: Path) -> bool:
     """Office's lock files."""
     return file.name.startswith("~$")
 
 
-def read_parts(files: Sequence[Path], reading: Reading) -> Iterator[Part]:
+def read_parts(
+    files: Sequence[Path], reading: Reading, continued: Collection[Path] = ()
+) -> Iterator[Part]:
+    """The document of a `continued` file goes on in the next, after a line break."""
     reader, notices = TextReader(reading.encoding), dict[str, str]()
     for file in files:
         if reading.is_table(file):
@@ -84,7 +113,7 @@ def read_parts(files: Sequence[Path], reading: Reading) -> Iterator[Part]:
             yield from (Part(line, True) for line in reader.lines(file))
         else:
             yield from (Part(block, False) for block in reader.blocks(file))
-            yield Part(b"", True)
+            yield Part(b"\n", False) if file in continued else Part(b"", True)
     for notice in notices.values():
         log.info(notice)
     if reader.converted:

@@ -1,12 +1,14 @@
 """Opens what `--train`, `--dev` and `--data` name. Raw input is tokenized once and cached."""
 
+import dataclasses
 import uuid
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike, cached_folder, read_json
-from longloom.common.base.sources import Reading
+from longloom.common.base.logs import log
+from longloom.common.base.sources import Reading, lacks_field
 from longloom.datasets.documents import default_tokenizer, encode_files, find_inputs
 from longloom.datasets.store import parts, shards
 from longloom.datasets.store.shards import TokenStore
@@ -61,14 +63,18 @@ def cached(
 
 
 def _prepared(source: PathLike, asked: Tokenizer | None, encoding: str) -> Path:
-    files = find_inputs(source)
+    inputs = find_inputs(source, Reading(encoding=encoding))
+    files, reading = inputs.files, inputs.reading
+    if reading.field and all(lacks_field(file, reading) for file in files):
+        log.warning(f"{source} has no field `text`, so all of it is read as plain text.")
+        inputs = inputs._replace(reading=dataclasses.replace(reading, field=""))
     tokenizer = asked or default_tokenizer(files)
 
     def write(folder: Path) -> None:
-        encoded = encode_files(files, tokenizer, Reading(encoding=encoding))
+        encoded = encode_files(inputs, tokenizer)
         shards.write_shards(encoded, tokenizer, folder, source, shards.SHARD_TOKENS)
 
-    return cached(files, tokenizer, (shards.FORMAT, encoding), write)
+    return cached(files, tokenizer, (shards.FORMAT, inputs.reading), write)
 
 
 def _identity(file: Path) -> object:
