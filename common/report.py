@@ -20,10 +20,12 @@ from longloom.common.base.files import PathLike, write_atomically
 from longloom.common.base.flags import Flag, Flags, run_tool, write_result
 from longloom.common.base.remote import local
 from longloom.common.runs.metrics import METRICS_FILE, SAMPLES_FILE, read_rows
+from longloom.common.runs.per_document import paired_change, read_scores
 from longloom.common.runs.run_folder import RunFolder
 
 FLAGS = [
     Flag("runs", list, "Run folders. The flag's name may be left out.", [], positional=True),
+    Flag("per_document", list, "What `evaluate --per_document` wrote: once for each run.", []),
     Flag("output", str, "The page to write. Default: standard output."),
 ]
 _CHARTS = [
@@ -33,6 +35,7 @@ _CHARTS = [
     ("Learning rate", "train", "learning_rate"),
 ]
 _MOST_POINTS = 400
+_FIRST_POSITION = 128  # Where the first stretch stands on a logarithmic axis.
 _COLOURS = matplotlib.colormaps["tab10"]
 _HEAD = """<!DOCTYPE html>
 <html lang="en"><meta charset="utf-8"><meta name="generator" content="Longloom">
@@ -57,7 +60,7 @@ class _Run(NamedTuple):
     samples: list[dict[str, Any]]
 
 
-def report(workdirs: Sequence[PathLike]) -> str:
+def report(workdirs: Sequence[PathLike], *, per_document: Sequence[PathLike] = ()) -> str:
     """Returns the page. It has no script and loads nothing."""
     require(workdirs, "Name one or more run folders.")
     runs = [_read(workdir, number) for number, workdir in enumerate(workdirs)]
@@ -67,6 +70,7 @@ def report(workdirs: Sequence[PathLike]) -> str:
         [
             _HEAD + "<h1>Longloom runs</h1>",
             _table(runs, [_summary(run) for run in runs]),
+            *_documents(runs, per_document),
             "<h2>Curves</h2>",
             *(_chart(runs, *chart) for chart in _CHARTS),
             "<h2>Settings that differ</h2>",
@@ -126,7 +130,30 @@ def _chart(runs: Sequence[_Run], title: str, split: str, name: str) -> str:
         axes.plot(*np.reshape(means, (-1, 2)).T, linewidth=1.2, **style)  # type: ignore[arg-type]
     axes.set_xlabel("step")
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    axes.grid(alpha=0.3)
+    return _figure(title, figure)
+
+
+def _documents(runs: Sequence[_Run], files: Sequence[PathLike]) -> list[str]:
+    if not files:
+        return []
+    require(len(files) == len(runs), f"Give --per_document once for each of {len(runs)} run(s).")
+    every = list(map(read_scores, files))
+    figure = Figure((5.2, 3), layout="constrained")
+    axes, columns = figure.subplots(), []
+    for number, scores in enumerate(every):
+        positions = [max(start, _FIRST_POSITION) for start in scores.by_position]
+        losses = list(scores.by_position.values())
+        axes.plot(positions, losses, color=_COLOURS(number % _COLOURS.N), marker=".")
+        column = {"documents": len(scores.nats), "bits per byte": f"{scores.bits_per_byte:.3f}"}
+        change = paired_change(every[0], scores) if number else ""
+        columns.append(column | {"against the first (95% interval, paired)": change})
+    axes.set(xscale="log", xlabel="tokens before, in the same document", ylabel="nats a token")
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+    return ["<h2>Documents</h2>", _table(runs, columns), _figure("Loss by position", figure)]
+
+
+def _figure(title: str, figure: Figure) -> str:
+    figure.axes[0].grid(alpha=0.3)
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": title}):
         blank = dict.fromkeys(("Date", "Creator", "Format", "Type"))
         drawn = io.StringIO()
@@ -151,7 +178,7 @@ def _text(value: object) -> str:
 
 
 def main(flags: Flags) -> None:
-    page = report(flags.runs)
+    page = report(flags.runs, per_document=flags.per_document)
     if flags.output is None:
         write_result(page)
         return

@@ -1,7 +1,10 @@
 import html.parser
 import json
 
+import numpy as np
+
 from longloom.common.runs.metrics import add_sample
+from longloom.common.runs.per_document import paired_change, read_scores
 from longloom.common.runs.run_folder import FORMAT
 
 HOSTILE = "<script>alert(1)</script> & <img src=x>"
@@ -50,3 +53,39 @@ def test_only_a_report_is_replaced(tool, tmp_path):
         assert tool("common.report", run, "--output", tmp_path / "a.html").out == ""
     tool("common.report", run, "--output", run / "run.json").refused("no report")
     tool("common.report", tmp_path).refused("no run.json")
+
+
+def write_scores(path, losses, first_checksum=0):
+    rows = [
+        {"checksum": first_checksum + i, "tokens": 10, "bytes": 10, "loss": loss}
+        | {"by_position": [{"from": 0, "tokens": 10, "loss": loss}]}
+        for i, loss in enumerate(losses)
+    ]
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return f"--per_document={path}"
+
+
+def test_a_small_gain_on_every_document_has_a_narrow_interval(tool, tmp_path):
+    """The documents differ far more than the runs, so only a paired interval excludes zero."""
+    runs = write_run(tmp_path / "one", 32, 3), write_run(tmp_path / "two", 32, 3)
+    losses = np.arange(1.0, 21)
+    first, second = (
+        write_scores(tmp_path / "a", losses),
+        write_scores(tmp_path / "b", 0.98 * losses),
+    )
+    page = Page(tool("common.report", *runs, first, second).out)
+    assert "-2.0% (-2.0% to -2.0%)" in page.texts
+    assert page.tags.count("svg") == 5
+    others = write_scores(tmp_path / "c", losses, first_checksum=1)
+    tool("common.report", *runs, first, others).refused("different documents")
+    tool("common.report", *runs, first).refused("once for each")
+    tool("common.report", runs[0], "--per_document", runs[0] / "run.json").refused("is not what")
+
+
+def test_the_interval_is_that_of_the_mean_difference(tmp_path):
+    differences = np.random.default_rng(0).normal(0, 0.1, 400)
+    write_scores(tmp_path / "a", np.ones(400))
+    write_scores(tmp_path / "b", 1 + differences)
+    change = paired_change(read_scores(tmp_path / "a"), read_scores(tmp_path / "b"))
+    expected = differences.mean() + np.array([-1.96, 1.96]) * differences.std() / 20
+    np.testing.assert_allclose(change.interval, expected, atol=0.001)
