@@ -20,9 +20,9 @@ py_library(
         deps = [":workloads"],
     )
     for name in [
+        "far_context",
         "growth",
         "htrans",
-        "htrans_presets",
         "profile",
         "spout_authors",
     ]

@@ -10,6 +10,7 @@ py_tools(
     ],
     visibility = [
         "//common/language:__pkg__",
+        "//common/nn:__pkg__",
         "//tools:models",
         "//tools:users",
     ],

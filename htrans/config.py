@@ -7,6 +7,7 @@ from longloom.common.base.settings import require_at_least, require_fraction
 from longloom.common.nn.layers import ACTIVATIONS
 from longloom.common.nn.ngrams import check_ngrams
 from longloom.common.training.config import RunConfig
+from longloom.datasets.text.matches import Matching
 
 FAMILY = "htrans"
 QUIRKS = (
@@ -36,6 +37,8 @@ class ModelConfig:
     embedding_deviation: float = 1.0
     ngrams: int = 0
     ngram_rows: int = 8192
+    matches: tuple[int, ...] = ()
+    match_depth: int = 8
     zero_outputs: bool = False
     quirks: tuple[str, ...] = ()
 
@@ -59,6 +62,7 @@ class ModelConfig:
     neighbors: int = 32
     retrieval: str = "grouped"
     memory_reset: bool = True
+    memory_shift: bool = False
 
     recurrent_layers: tuple[int, ...] = ()
     states: int = 512
@@ -83,6 +87,9 @@ class ModelConfig:
                 f"model.{name}={getattr(self, name)} is outside model.layers={self.layers}.",
             )
         check_ngrams(self.ngrams, self.ngram_rows, self.width)
+        if self.matching:
+            self.matching.check()
+            require("no_start_token" not in self.quirks, "model.matches need a start token.")
         self._check_windows()
         self._check_positions()
         if self.memory_layers:
@@ -91,6 +98,10 @@ class ModelConfig:
             require_at_least(1, "model", self, "states")
             require_choice("model.gate", self.gate, ("bias", "lstm", "full"))
             require_choice("model.layout", self.layout, ("skip", "single", "dual"))
+
+    @property
+    def matching(self) -> Matching | None:
+        return Matching(self.matches, self.match_depth) if self.matches else None
 
     @property
     def stretch(self) -> int:
@@ -145,6 +156,10 @@ class ModelConfig:
 
     def _check_memory(self) -> None:
         require_at_least(1, "model", self, "memory_size", "neighbors")
+        require(
+            self.normalize_keys or not self.memory_shift,
+            "model.memory_shift needs model.normalize_keys.",
+        )
         require_choice("model.retrieval", self.retrieval, ("exact", "grouped"))
         require(
             self.memory_size % self.stretch == 0 and self.memory_size % self.neighbors == 0,

@@ -2,7 +2,7 @@
 
 from longloom.common.base.errors import require
 from longloom.common.base.flags import Flag, Flags
-from longloom.common.cli.family import GIN_PARAM_FLAG, Arguments, Family, text_arguments
+from longloom.common.cli.family import GIN_PARAM_FLAG, TEXT_FLAGS, Arguments, Family, text_arguments
 from longloom.common.runs.run_folder import RunFolder
 from longloom.htrans.compat import flags as compat
 from longloom.htrans.compat import gin_names
@@ -10,7 +10,6 @@ from longloom.htrans.config import FAMILY, HtransConfig
 from longloom.htrans.load import load
 from longloom.htrans.presets import PRESETS
 from longloom.htrans.task import HtransTask
-from longloom.tokenize.load import TOKENIZER_FLAG
 
 _SEGMENT_FLAG = Flag("sequence_length", int, "Tokens in a segment: a multiple of model.window.")
 _MEMORY_SIZE_FLAG = Flag("memory_size", int, "Pairs in memory. It may exceed the trained size.")
@@ -18,7 +17,7 @@ _MEMORY_SIZE_FLAG = Flag("memory_size", int, "Pairs in memory. It may exceed the
 
 def _arguments(flags: Flags, config: HtransConfig) -> Arguments:
     flags = compat.with_named_dataset(flags, config)
-    arguments = text_arguments(flags, config) | {"data": flags.train, "dev": flags.dev}
+    arguments = text_arguments(flags, config)
     if flags.load_dir:
         return arguments | {"init_from": None, "load_dir": flags.load_dir}
     return arguments
@@ -36,7 +35,7 @@ HTRANS = Family(
     presets=PRESETS,
     task=HtransTask,
     load=load,
-    flags=[TOKENIZER_FLAG, *compat.FLAGS],
+    flags=[*TEXT_FLAGS, *compat.FLAGS],
     translate_flags=compat.translate,
     translate_bindings=gin_names.translate,
     setting_flags={"model.segment": _SEGMENT_FLAG},

@@ -1,5 +1,6 @@
 """One layer: a sliding window, and on request a memory, a recurrent state, or another's state."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -22,6 +23,7 @@ Stream = Float[Array, "batch time width"]
 Rows = Bool[Array, " batch"]
 
 _DROPOUT_PERIOD = 128
+_MEMORY_SCALE = 20.0
 
 
 class Carried(NamedTuple):
@@ -54,16 +56,21 @@ class Layer(nnx.Module):
         self.cross_queries = attention.Queries(config, dtype, rngs) if reads_state else None
         self.distance = positions.DistanceBias(config, rngs) if has_bias else None
         self.recurrence = Recurrence(config, dtype, rngs) if recurrent else None
-        if config.has_memory(index):
+        self.has_memory = config.has_memory(index)
+        shifts = self.has_memory and config.memory_shift
+        if shifts:
+            sharpness = jnp.full(config.heads, math.log(_MEMORY_SCALE))
+            self.memory_log_scale = nnx.Param(sharpness, axes=("heads",))
+        elif self.has_memory:
             self.memory_gate = nnx.Param(jnp.zeros(config.heads), axes=("heads",))
-        joined = ("heads", (1 + reads_state) * config.heads * config.head_size)
+        joined = ("heads", (1 + shifts + reads_state) * config.heads * config.head_size)
         self.out = dense(joined, embed, dtype, rngs, zero=zero)
         self.mlp_norm = RMSNorm(config.width, config.norm_epsilon)
         self.mlp = MLP(config, embed, config.ff_width, dtype, rngs, zero=zero)
 
     def empty(self, batch: int) -> Carried:
         config = self.config
-        ring = memory.empty(config, batch, self.dtype) if hasattr(self, "memory_gate") else None
+        ring = memory.empty(config, batch, self.dtype) if self.has_memory else None
         wide = jnp.promote_types(self.dtype, jnp.float32)
         state = jnp.zeros((batch, config.states, config.width), wide) if self.recurrence else None
         return Carried(self.blank(batch, config.window), ring, state)
@@ -107,7 +114,7 @@ class Layer(nnx.Module):
             rngs.fork(len(DROPOUT_PLACES)).shared_dropout(config.attention_dropout, *shape),
         )
         if ring:
-            heads = self._remembering(heads, queries, jnp.arange(x.shape[1]), ring)
+            heads = self._remembering(heads, queries, pairs.keys, jnp.arange(x.shape[1]), ring)
             ring = memory.written(ring, pairs)
         if self.cross_queries:
             cross = self.cross_queries(normed)
@@ -132,7 +139,8 @@ class Layer(nnx.Module):
         """Runs the token at `place` in its stretch, and adds it to those `pending` there."""
         window, normed = self.config.window, self.norm(x)
         queries, offset = self.queries(normed), place % window
-        pending = jax.tree.map(TimeBlock(place, 1).write, pending, self.pairs(normed))
+        pairs = self.pairs(normed)
+        pending = jax.tree.map(TimeBlock(place, 1).write, pending, pairs)
         seen = _joined(carried.past, jax.tree.map(TimeBlock(place - offset, window).read, pending))
         slots = jnp.arange(2 * window)
         distance = window + offset - slots
@@ -145,7 +153,7 @@ class Layer(nnx.Module):
             jnp.where(visible, self._by_distance()[:, None, distance.clip(0, window)], HIDDEN),
         )
         if carried.ring:
-            heads = self._remembering(heads, queries, offset[None], carried.ring)
+            heads = self._remembering(heads, queries, pairs.keys, offset[None], carried.ring)
         if self.cross_queries:
             assert offered
             heads = jnp.concatenate([heads, attend(self.cross_queries(normed), offered)], axis=1)
@@ -178,8 +186,13 @@ class Layer(nnx.Module):
         state, heads = jax.lax.scan(one_window, state, starts, unroll=not self.config.scans(length))
         return state, jnp.moveaxis(heads, 0, 2).reshape(queries.shape)
 
-    def _remembering(self, local: Heads, queries: Heads, places: Array, ring: memory.Ring) -> Heads:
+    def _remembering(
+        self, local: Heads, queries: Heads, keys: Heads, places: Array, ring: memory.Ring
+    ) -> Heads:
         config, weighing = self.config, queries
+        if config.memory_shift:  # Keys look for keys, so equal contexts match from the first step.
+            scale = jnp.exp(self.memory_log_scale[...])[:, None, None].astype(keys.dtype)
+            return jnp.concatenate([local, memory.recall(config, ring, keys, scale * keys)], axis=1)
         if "rotated_memory" in config.quirks:
             weighing = self._rotated(queries, places % config.window)
         if config.normalize_keys:  # A negative scale must not turn the nearest into the farthest.

@@ -1,4 +1,7 @@
-"""kNN memory (Wu et al., 2022): a ring of past keys and values for each row and head."""
+"""kNN memory (Wu et al., 2022): a ring of past keys and values for each row and head.
+
+With `memory_shift`, a key is read with the next slot's value: what followed a place like this one.
+"""
 
 import math
 from typing import NamedTuple
@@ -48,8 +51,7 @@ def nearest(config: ModelConfig, ring: Ring, queries: Heads) -> Int[Array, "batc
     """Returns slots: the k best, or the best of each of k groups, which is much quicker."""
     k = config.neighbors
     scores = jnp.einsum("bhtd,bhmd->bhtm", jax.lax.stop_gradient(queries), ring.pairs.keys)
-    filled = jnp.arange(scores.shape[-1]) < ring.filled[:, None, None, None]
-    scores = jnp.where(filled, scores, -jnp.inf)
+    scores = jnp.where(_readable(config, ring, jnp.arange(scores.shape[-1])), scores, -jnp.inf)
     if config.retrieval == "exact":
         return jax.lax.top_k(scores, k)[1]
     groups = scores.reshape(*scores.shape[:-1], -1, k)
@@ -65,8 +67,10 @@ def recall(config: ModelConfig, ring: Ring, selecting: Heads, weighing: Heads) -
 
     @jax.checkpoint  # The neighbours are k times the size of the queries: fetch them again.
     def weigh(queries: Heads, slots: Array) -> Heads:
-        filled = slots < ring.filled[:, None, None, None]
-        found = KeysAndValues(*(take_rows(x, slots) * filled[..., None] for x in ring.pairs))
+        filled = _readable(config, ring, slots)
+        value_slots = (slots + 1) % config.memory_size if config.memory_shift else slots
+        keys, values = take_rows(ring.pairs.keys, slots), take_rows(ring.pairs.values, value_slots)
+        found = KeysAndValues(keys * filled[..., None], values * filled[..., None])
         bias = None if "unmasked_empty" in config.quirks else hiding(filled)[..., None, :]
         return attend(queries[..., None, :], found, bias)[..., 0, :]
 
@@ -79,3 +83,11 @@ def recall(config: ModelConfig, ring: Ring, selecting: Heads, weighing: Heads) -
         jnp.moveaxis(x.reshape(batch, heads, -1, block, size), 2, 0) for x in (selecting, weighing)
     ]
     return jnp.moveaxis(jax.lax.map(one_block, tuple(both)), 0, 2).reshape(selecting.shape)
+
+
+def _readable(config: ModelConfig, ring: Ring, slots: Array) -> Bool[Array, "batch head time k"]:
+    filled = slots < ring.filled[:, None, None, None]
+    if not config.memory_shift:
+        return filled
+    newest = (ring.next_slot - 1) % config.memory_size  # What follows it is not written yet.
+    return filled & (slots != newest[:, None, None, None])

@@ -9,8 +9,11 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
 from longloom.common.language.network import next_token_losses
+from longloom.common.nn import match_index
 from longloom.common.nn.blocks import TimeBlock
 from longloom.common.nn.layers import table, upcast
+from longloom.common.nn.match_index import Candidates, MatchIndex
+from longloom.common.nn.match_model import MatchEmbedding, MatchMixture, Prediction
 from longloom.common.nn.ngrams import Ngrams, Recent
 from longloom.common.nn.norms import RMSNorm
 from longloom.common.nn.parameters import AbstractModel
@@ -41,6 +44,7 @@ class Cache(NamedTuple):
     pending: list[KeysAndValues]
     offered: list[KeysAndValues | None]
     recent: Recent | None
+    matches: MatchIndex | None
 
 
 class Decoder(nnx.Module):
@@ -56,6 +60,9 @@ class Decoder(nnx.Module):
         self.out = None if config.tied_output else dense(embed, vocab, dtype, rngs, zero=zero)
         sizes = config.ngrams, config.ngram_rows, config.width
         self.ngrams = Ngrams(*sizes, rngs) if config.ngrams else None
+        matching, width = config.matching, config.width
+        self.matches = matching and MatchEmbedding(matching, config.vocab_size, width, dtype, rngs)
+        self.mixture = matching and MatchMixture(matching, width, dtype, rngs)
 
     def empty_context(self, batch: int) -> Context:
         recent = self.ngrams.nothing_yet(batch) if self.ngrams else None
@@ -63,14 +70,40 @@ class Decoder(nnx.Module):
             [layer.empty(batch) for layer in self.layers], jnp.zeros(batch, bool), recent
         )
 
+    def near_context(self, context: Context) -> Context:
+        """Keeps the windows, and forgets the memory and the recurrent state."""
+        fresh = self._begun(self.empty_context(len(context.begun)).layers, context.begun)
+        both = zip(fresh, context.layers, strict=True)
+        return context._replace(layers=[new._replace(past=old.past) for new, old in both])
+
+    def ngram_ids(self, inputs: Int[Array, "batch time"], start: Rows, context: Context) -> Array:
+        assert self.ngrams
+        return self.ngrams.ids(inputs, _recent(context, start))[0]
+
     def __call__(
-        self, inputs: Int[Array, "batch time"], start: Rows, context: Context, rngs: RowRngs
+        self,
+        inputs: Int[Array, "batch time"],
+        start: Rows,
+        context: Context,
+        rngs: RowRngs,
+        candidates: Candidates | None = None,
     ) -> tuple[Logits, Context]:
+        prediction, context = self.predict(inputs, start, context, rngs, candidates)
+        return prediction.logits(), context
+
+    def predict(
+        self,
+        inputs: Int[Array, "batch time"],
+        start: Rows,
+        context: Context,
+        rngs: RowRngs,
+        candidates: Candidates | None,
+    ) -> tuple[Prediction, Context]:
         """Reads a segment. `start` marks the rows in which it is a document's first."""
         config, start = self.config, start | ~context.begun
         carried = self._begun(jax.lax.stop_gradient(context.layers), start)
-        recent = None if context.recent is None else context.recent * ~start[:, None]
-        x, recent = self._embed(inputs, jnp.arange(config.segment), recent)
+        places = jnp.arange(config.segment)
+        x, recent = self._embed(inputs, places, _recent(context, start), candidates)
 
         def one_stretch(carried: list[Carried], inputs: Any) -> Any:
             x, number = inputs
@@ -89,7 +122,8 @@ class Decoder(nnx.Module):
             unroll = not config.scans(config.segment)
             carried, out = jax.lax.scan(one_stretch, carried, stretches, unroll=unroll)
             x = out.swapaxes(0, 1).reshape(x.shape)
-        return self._logits(x, rngs.fork(0)), Context(carried, jnp.ones_like(start), recent)
+        prediction = self._head(x, rngs.fork(0), candidates)
+        return prediction, Context(carried, jnp.ones_like(start), recent)
 
     def score(
         self, tokens: Int[Array, "batch time"], real: Bool[Array, "batch time"]
@@ -100,35 +134,40 @@ class Decoder(nnx.Module):
         tokens = jnp.pad(tokens, ((0, 0), (int(start_token), 0)))
         inputs = jnp.pad(tokens, ((0, 0), (0, -tokens.shape[1] % segment)))
 
-        def read(context: Context, inputs: Array) -> tuple[Context, Logits]:
-            return self(inputs, jnp.zeros(rows, bool), context, RowRngs.fixed(rows))[::-1]
-
         segments = inputs.reshape(rows, -1, segment).swapaxes(0, 1)
-        _, logits = jax.lax.scan(read, self.empty_context(rows), segments)
+        _, logits = jax.lax.scan(self._read, self.empty_cache(*inputs.shape), segments)
         logits = logits.swapaxes(0, 1).reshape(*inputs.shape, -1)
         return next_token_losses(logits[:, : tokens.shape[1]], tokens)[:, -length:]
 
     def empty_cache(self, batch: int, capacity: int) -> Cache:
-        """Its size does not depend on `capacity`."""
+        """Only the index of matches grows with `capacity`, and only up to its reach."""
         context = self.empty_context(batch)
         carried = self._begun(context.layers, jnp.ones(batch, bool))
         pending = [layer.blank(batch, self.config.stretch) for layer in self.layers]
-        return Cache(jnp.int32(0), carried, pending, self._offered(carried), context.recent)
+        index = match_index.empty_index(self.config.matching, batch, capacity)
+        return Cache(jnp.int32(0), carried, pending, self._offered(carried), context.recent, index)
 
     def prefill(self, inputs: Int[Array, "batch segment"], cache: Cache) -> Cache:
         """Reads a whole segment of a prompt at once. The cache must be at a segment's border."""
+        return self._read(cache, inputs)[0]
+
+    def _read(self, cache: Cache, inputs: Int[Array, "batch segment"]) -> tuple[Cache, Logits]:
+        index, candidates = match_index.read(self.config.matching, cache.matches, inputs)
         start = jnp.full(len(inputs), cache.position == 0)
         context = Context(cache.layers, ~start, cache.recent)
-        _, context = self(inputs, start, context, RowRngs.fixed(len(inputs)))
+        logits, context = self(inputs, start, context, RowRngs.fixed(len(inputs)), candidates)
         carried = self._begun(context.layers, jnp.zeros_like(start))
         position = cache.position + self.config.segment
-        return Cache(position, carried, cache.pending, self._offered(carried), context.recent)
+        offered = self._offered(carried)
+        return Cache(position, carried, cache.pending, offered, context.recent, index), logits
 
     def decode(
         self, previous: Int[Array, " batch"], cache: Cache
     ) -> tuple[Float[Array, "batch vocab"], Cache]:
         config, position = self.config, cache.position
-        x, recent = self._embed(previous[:, None], position[None] % config.segment, cache.recent)
+        index, candidates = match_index.read(config.matching, cache.matches, previous[:, None])
+        places = position[None] % config.segment
+        x, recent = self._embed(previous[:, None], places, cache.recent, candidates)
         place = position % config.stretch
         visible = self._past_visible(jnp.full(len(previous), position >= config.window))
         pending = []
@@ -140,10 +179,10 @@ class Decoder(nnx.Module):
             (position + 1) % config.window == 0,
             lambda cache: self._end_window(cache, visible),
             lambda cache: cache,
-            cache._replace(pending=pending),
+            cache._replace(pending=pending, matches=None),  # A branch would copy the index.
         )
-        logits = self._logits(x, RowRngs.fixed(len(previous)))[:, 0]
-        return logits, cache._replace(position=position + 1, recent=recent)
+        logits = self._head(x, RowRngs.fixed(len(previous)), candidates).logits()[:, 0]
+        return logits, cache._replace(position=position + 1, recent=recent, matches=index)
 
     def _end_window(self, cache: Cache, visible: Rows | None) -> Cache:
         config, done = self.config, cache.position % self.config.stretch + 1
@@ -193,7 +232,11 @@ class Decoder(nnx.Module):
         return None if source is None else offered[source]
 
     def _embed(
-        self, tokens: Int[Array, "batch time"], places: Int[Array, " time"], recent: Recent | None
+        self,
+        tokens: Int[Array, "batch time"],
+        places: Int[Array, " time"],
+        recent: Recent | None,
+        candidates: Candidates | None,
     ) -> tuple[Stream, Recent | None]:
         config, x = self.config, self.embedding[...][tokens]
         if config.absolute_positions:
@@ -201,18 +244,29 @@ class Decoder(nnx.Module):
         if self.ngrams:
             spelled, recent = self.ngrams(tokens, recent)
             x += spelled
+        if self.matches:
+            x += self.matches(candidates)
         return x, recent
 
-    def _logits(self, x: Stream, rngs: RowRngs) -> Logits:
+    def _head(self, x: Stream, rngs: RowRngs, candidates: Candidates | None) -> Prediction:
         config = self.config
         x = dropped(self.norm(x) if self.norm else x, config.final_dropout, rngs)
         x = self.mlp(x) if self.mlp else x
+        logits = self._logits(x)
+        return self.mixture(x, logits, candidates) if self.mixture else Prediction(logits)
+
+    def _logits(self, x: Stream) -> Logits:
+        config = self.config
         if self.out:
             return upcast(self.out(x))
         rows, table = x.reshape(-1, config.width), self.embedding[...]
         logits = upcast(rows.astype(self.dtype) @ table.astype(self.dtype).T)
         size = config.vocab_size if "vocab_scale" in config.quirks else config.width
         return logits.reshape(*x.shape[:-1], -1) * size**-0.5
+
+
+def _recent(context: Context, start: Rows) -> Recent | None:
+    return None if context.recent is None else context.recent * ~start[:, None]
 
 
 def abstract_model(config: ModelConfig, dtype: DTypeLike = jnp.float32) -> AbstractModel[Decoder]:

@@ -26,7 +26,7 @@ _SMALL = {
     "schedule.warmup_steps": 20,
 }
 
-# It sees only a few hundred tokens back, so it can read books in shuffled pieces, and learns more.
+# Matches are its far context. A piece of a book keeps them, so it trains on shuffled pieces.
 _DEFAULT = {
     **_SMALL,
     "model.width": 192,
@@ -34,11 +34,13 @@ _DEFAULT = {
     "model.layers": 2,
     "model.ngrams": 8,
     "model.ngram_rows": 32_768,
+    "model.matches": (2, 3, 4, 5, 7, 10, 16, 32),
     "model.segment": 256,
     "model.window": 64,
     "data.piece_tokens": 2048,
     "training.batch_size": 16,
     "training.accumulate": 2,  # A pass then fits a CPU's cache better.
+    "optimizer.sparse_rate": 25.0,
 }
 
 _XL = {**_SMALL, "model.segment": 512, "model.window": 128, "training.batch_size": 8}
@@ -48,6 +50,7 @@ _MEMORIZING = {
     "model.memory_layers": (-2,),
     "model.memory_size": 4096,
     "model.neighbors": 16,
+    "model.memory_shift": True,
 }
 
 _RECURRENT = {**_XL, "model.recurrent_layers": (-2,), "model.states": 64}

@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax.sharding import Mesh
 from jaxtyping import Array
 
@@ -30,19 +30,22 @@ def labelling(config: ModelConfig, markers: Any = ((), ()), training: bool = Fal
 
 
 def token_losses(
-    model: Decoder, context: Context, batch: Segments, rngs: RowRngs
+    model: Decoder, context: Context, batch: Any, rngs: RowRngs
 ) -> tuple[Array, Array, Context]:
     """Returns each label's loss, whether the model's first guess was right, and the context."""
-    logits, context = model(batch.inputs, batch.start, context, rngs)  # type: ignore[arg-type]
-    losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch.labels)
+    prediction, context = model.predict(batch.inputs, batch.start, context, rngs, batch.candidates)
+    logits = jax.lax.stop_gradient(prediction).logits()
     chosen = jnp.take_along_axis(logits, batch.labels[..., None], axis=-1)[..., 0]
-    return losses, chosen >= logits.max(axis=-1), context
+    return prediction.losses(batch.labels), chosen >= logits.max(axis=-1), context
 
 
 class LaneScorer(Scorer[Segments]):
-    def __init__(self, abstract_model: AbstractModel[Decoder], mesh: Mesh):
+    def __init__(
+        self, abstract_model: AbstractModel[Decoder], mesh: Mesh, far_context: bool = True
+    ):
         def score(parameters: Parameters, context: Context, batch: Segments) -> tuple[Any, Context]:
             model, rngs = abstract_model.bind(parameters), RowRngs.fixed(len(batch.inputs))
+            context = context if far_context else model.near_context(context)
             losses, hits, context = token_losses(model, context, batch, rngs)
             return (losses, hits), context
 

@@ -7,23 +7,27 @@ from typing import Any
 import jax
 import numpy as np
 from jax.sharding import Mesh
+from jaxtyping import Array
 
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike
 from longloom.common.base.logs import log
 from longloom.common.base.remote import local
 from longloom.common.hardware import Hardware
+from longloom.common.language import compressors
 from longloom.common.language.generation import generate
 from longloom.common.language.network import LanguageModel
 from longloom.common.language.sampling import Sampling
-from longloom.common.language.scoring import summarize
+from longloom.common.language.tally import summarize
 from longloom.common.language.task import LanguageTask
+from longloom.common.nn import ngrams
 from longloom.common.nn.parameters import AbstractModel, Parameters
 from longloom.common.nn.rngs import RowRngs
 from longloom.common.parallel import processes
 from longloom.common.training.pretrained import open_run
 from longloom.common.training.task import Evaluator, LossSum, Phase
 from longloom.datasets.text.lanes import Lanes, Segments
+from longloom.datasets.text.matches import find_matches
 from longloom.htrans.compat import meliad_format
 from longloom.htrans.config import FAMILY, HtransConfig
 from longloom.htrans.load import decoding_options
@@ -66,10 +70,12 @@ class HtransTask(LanguageTask):
         model, data, training = self.config.model, config.data, config.training
         self.abstract_model = abstract_model(model, hardware.dtype)
         corpus = self.splits.train
+        matches = find_matches(corpus, model.matching)
+        self.sparse = [ngrams.TABLE] if model.ngrams else []
         if data.piece_tokens:
             corpus = corpus.cut(data.piece_tokens)
         labels = labelling(model, data.markers(data.train_split), training=True)
-        self._lanes = Lanes(corpus, labels, training.batch_size, training.seed)
+        self._lanes = Lanes(corpus, labels, training.batch_size, training.seed, matches)
         self.phases = [Phase(0.0, model.segment, self._lanes.read)]
         used = self._lanes.lengths.sum() / self._lanes.segments.sum() / model.segment
         if used < 0.5:
@@ -78,6 +84,10 @@ class HtransTask(LanguageTask):
     def initial_carried(self) -> Context:
         model = self.abstract_model.bind(self.abstract_model.shapes)
         return model.empty_context(self.config.training.batch_size)
+
+    def lookups(self, carried: Context, batch: Any) -> dict[str, Array]:
+        model = self.abstract_model.bind(self.abstract_model.shapes)
+        return {ngrams.TABLE: model.ngram_ids(batch.inputs, batch.start, carried)}
 
     def loss(
         self, parameters: Parameters, carried: Context, batch: Segments, rngs: RowRngs
@@ -102,8 +112,11 @@ class HtransTask(LanguageTask):
         rows = min(training.batch_size, len(dev.starts))
         labels = labelling(model, data.markers(data.test_split))
         padded = rows + -rows % mesh.size
-        lanes = Lanes(dev, labels, padded, seed=None)
-        steps, last_step = math.ceil(training.eval_tokens / rows / model.segment), 0
+        lanes = Lanes(dev, labels, padded, None, find_matches(dev, model.matching))
+        # Each lane fills its memory, and then uses the full one for as long again.
+        filling = 2 * model.memory_size if model.memory_layers else 0
+        steps, last_step = math.ceil(max(training.eval_tokens / rows, filling) / model.segment), 0
+        baselines = compressors.bits_per_byte(dev.dataset, lanes.spans(steps))
         if any(lanes.plan.at(steps)):
             log.info(
                 f"Held-out metrics cover the first {steps:,} segments of {rows} lane(s) "
@@ -124,7 +137,7 @@ class HtransTask(LanguageTask):
             require(sums[1], "No held-out token is scored. Give a --dev with more text.")
             texts = self._texts(parameters, mesh, last_step, step)
             last_step = step
-            return _summary(*sums.tolist()) | texts
+            return _summary(*sums.tolist()) | baselines | texts
 
         return evaluate
 

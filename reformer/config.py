@@ -8,6 +8,7 @@ from longloom.common.base.settings import require_at_least, require_fraction
 from longloom.common.nn.layers import ACTIVATIONS
 from longloom.common.nn.ngrams import check_ngrams
 from longloom.common.training.config import RunConfig
+from longloom.datasets.text.matches import Matching
 from longloom.datasets.text.rows import PACKINGS
 
 FAMILY = "reformer"
@@ -29,6 +30,8 @@ class ModelConfig:
     zero_outputs: bool = False
     ngrams: int = 0
     ngram_rows: int = 8192
+    matches: tuple[int, ...] = ()
+    match_depth: int = 8
 
     positions: str = "axial"
     max_length: int = 65_536
@@ -44,6 +47,7 @@ class ModelConfig:
     lsh_buckets: tuple[int, ...] = (32, 64)
     lsh_rounds: int = 1
     lsh_dropout: float = 0.0
+    lsh_shift: bool = False
 
     # These two trade memory for speed and leave the result alone.
     block_tokens: int = 1024
@@ -57,8 +61,14 @@ class ModelConfig:
         require_fraction("model", self, "dropout", "local_dropout", "lsh_dropout")
         require_choice("model.activation", self.activation, ACTIVATIONS)
         check_ngrams(self.ngrams, self.ngram_rows, self.width)
+        if self.matching:
+            self.matching.check()
         self._check_attention()
         self._check_positions()
+
+    @property
+    def matching(self) -> Matching | None:
+        return Matching(self.matches, self.match_depth) if self.matches else None
 
     @property
     def kinds(self) -> tuple[str, ...]:

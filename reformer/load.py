@@ -38,5 +38,6 @@ def load(
         hardware,
         position_limit=config.position_limit,
         prefill_length=_PREFILL_TOKENS,
+        matching=config.matching,
         caveat=_TRAX_CAVEAT if is_trax else None,
     )

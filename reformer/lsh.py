@@ -4,6 +4,9 @@ In `strict` mode a query sees its `lsh_chunk` latest bucket mates in each round,
 over their union. In `trax` mode it sees every earlier position in its sorted chunk and the chunk
 before, so later tokens, which move the chunk borders, decide which earlier ones it sees.
 
+With `lsh_shift`, a key comes with the next position's value. A query then finds the places that
+looked like its own, and reads what followed them.
+
 A pass has three stages, each a loop over blocks: project and hash, in time order; attend, in
 sorted order; combine the rounds and project, in time order again.
 """
@@ -91,7 +94,7 @@ class LSHAttention(Sublayer):
     def mix(self, vectors: Vectors, buckets: Buckets, draws: Draws) -> Array:
         """Returns each head's output over the whole sequence, given the buckets."""
         layout = self._lay_out(buckets)
-        window = take_rows(vectors, layout.entries[..., 0] // self.config.lsh_rounds)
+        window = take_rows(self._paired(vectors), layout.entries[..., 0] // self.config.lsh_rounds)
         partials = self._attend(window, layout.entries, layout, draws)
         return self._combine(_take(partials, layout.places))
 
@@ -106,7 +109,7 @@ class LSHAttention(Sublayer):
         length, size = streams.x.shape[1], self.block_size(streams.x, self.config.lsh_chunk)
         vectors, buckets = blocks.assemble(project_and_hash, streams.x, length, size)
         layout = self._lay_out(buckets)
-        partials = self._attend_in_blocks(vectors, layout, draws, size)
+        partials = self._attend_in_blocks(self._paired(vectors), layout, draws, size)
         return blocks.fold(finish, streams.total, length, size), buckets
 
     def undo(
@@ -132,12 +135,17 @@ class LSHAttention(Sublayer):
         def undo_projection(block: TimeBlock, carry: Any) -> Any:
             dx, dself = carry
             _, pull = jax.vjp(LSHAttention.project, self, block.read(streams.x))
-            dlayer, dblock = pull(take_rows(dsorted, chunk + block.read(layout.places)).sum(-2))
+            dvectors = take_rows(dsorted, chunk + block.read(layout.places)).sum(-2)
+            if self.config.lsh_shift:
+                dearlier = take_rows(dsorted, chunk + block.read(earlier_places)).sum(-2)
+                dvectors = self._joined(dvectors, dearlier)
+            dlayer, dblock = pull(dvectors)
             return block.add(dx, dblock), blocks.add_trees(dself, dlayer)
 
         x = streams.x
         vectors = blocks.assemble(lambda block: self.project(block.read(x)), x, length, size)
-        layout = self._lay_out(replay)
+        vectors, layout = self._paired(vectors), self._lay_out(replay)
+        earlier_places = jnp.roll(layout.places, 1, axis=2)
         dpartials = self._gradient_of_partials(vectors, grads.total, layout, draws, size)
         shape = (*layout.entries.shape[:-1], vectors.shape[-1])
         start = (
@@ -160,9 +168,10 @@ class LSHAttention(Sublayer):
         vectors = self.project(x)
         buckets = self.hash(vectors, jnp.ones((1, 1, 1), bool), draws)
         cache, seen = bucket_cache.advance(self.config, cache, vectors, buckets, position)
-        queries, values = jnp.split(
-            take_rows(cache.vectors, jnp.maximum(seen, 0)), [self.config.key_size], axis=-1
-        )
+        found = take_rows(cache.vectors, jnp.maximum(seen, 0))
+        if self.config.lsh_shift:
+            found = self._joined(found, take_rows(cache.vectors, jnp.minimum(seen + 1, position)))
+        queries, values = jnp.split(found, [self.config.key_size], axis=-1)
         seen = seen[:, :, None]
         attended = attention.attend(
             vectors[..., : self.config.key_size],
@@ -170,8 +179,23 @@ class LSHAttention(Sublayer):
             values,
             visible=(seen >= 0) & (seen < position),
             itself=seen == position,
+            dropout=self._readable(seen == position, None),
         )
         return self._output(attended.values / attended.mass, draws), cache
+
+    def _paired(self, vectors: Vectors) -> Vectors:
+        """The last position gets the first one's value, which nobody reads."""
+        if not self.config.lsh_shift:
+            return vectors
+        return self._joined(vectors, jnp.roll(vectors, -1, axis=2))
+
+    def _joined(self, with_queries: Vectors, with_values: Vectors) -> Vectors:
+        is_query = jnp.arange(with_queries.shape[-1]) < self.config.key_size
+        return jnp.where(is_query, with_queries, with_values)
+
+    def _readable(self, itself: Array, dropout: Array | None) -> Array | None:
+        """Once shifted, a token's own value is the future. Who sees no other reads nothing."""
+        return drop((~itself).astype(jnp.float32), dropout) if self.config.lsh_shift else dropout
 
     def _lay_out(self, buckets: Buckets) -> BucketOrder:
         entries, places = sort_by_bucket(buckets)
@@ -225,7 +249,7 @@ class LSHAttention(Sublayer):
             visible=visible,
             itself=itself,
             bias=bias,
-            dropout=draws.weights,
+            dropout=self._readable(itself, draws.weights),
         )
         log_mass = attended.peak + jnp.log(attended.mass)
         if config.lsh_mode == "trax" and config.lsh_rounds > 1:

@@ -11,16 +11,18 @@ _DEFAULT = {
     "model.attention": ("local", "lsh", "local"),
     "model.ngrams": 8,
     "model.ngram_rows": 32_768,
+    "model.matches": (2, 3, 4, 5, 7, 10, 16, 32),
     "model.heads": 4,
     "model.key_size": 32,
     "model.value_size": 32,
     "model.activation": "squared_relu",
     "model.zero_outputs": True,
     "model.positions": "rotary",
-    "model.max_length": 1 << 20,
+    "model.max_length": 1 << 24,
     "model.local_chunk": 32,
     "model.lsh_chunk": 32,
     "model.lsh_buckets": (32,),
+    "model.lsh_shift": True,
     "model.stored_tokens": 8192,
     "data.sequence_length": 4096,
     "data.short_share": 0.85,
@@ -30,8 +32,17 @@ _DEFAULT = {
     "optimizer.name": "muon",
     "optimizer.weight_decay": 0.05,
     "optimizer.clip_norm": 1.0,
+    "optimizer.sparse_rate": 25.0,
     "schedule.learning_rate": 0.02,
     "schedule.warmup_steps": 20,
+}
+
+# Without matches, LSH is the only way to far context, and it needs long rows from the start.
+_LSH = {
+    **_DEFAULT,
+    "model.matches": (),
+    "model.lsh_buckets": (64,),
+    "data.short_share": 0.0,
 }
 
 _TINY = {
@@ -94,6 +105,7 @@ PRESETS = Presets(
     {
         "tiny": _TINY,
         "default": _DEFAULT,
+        "lsh": _LSH,
         "book": _BOOK,
         "base": _BASE,
         "enwik8": _ENWIK8,

@@ -3,15 +3,18 @@
 from typing import Any
 
 from jax.sharding import Mesh
+from jaxtyping import Array
 
 from longloom.common.base.files import PathLike
 from longloom.common.hardware import Hardware
 from longloom.common.language.evaluation import dev_evaluator
 from longloom.common.language.task import LanguageTask
+from longloom.common.nn import ngrams
 from longloom.common.nn.parameters import AbstractModel, Parameters
 from longloom.common.nn.rngs import RowRngs
 from longloom.common.training.pretrained import open_run
 from longloom.common.training.task import Evaluator, LossSum, Phase
+from longloom.datasets.text.matches import find_matches
 from longloom.datasets.text.rows import PACKINGS, Rows, batch_reader
 from longloom.reformer.config import FAMILY, ReformerConfig
 from longloom.reformer.model import Reformer, abstract_model
@@ -35,6 +38,8 @@ class ReformerTask(LanguageTask):
             config, None if init_from is None else open_run(PRESETS, init_from), **text
         )
         self.abstract_model = abstract_model(self.config.model, hardware.dtype)
+        self._matches = find_matches(self.splits.train, config.model.matching)
+        self.sparse = [ngrams.TABLE] if config.model.ngrams else []
         data = config.data
         if data.short_share and data.short_length < data.sequence_length:
             short = self._phase(0.0, data.short_length, data.short_rows)
@@ -42,18 +47,25 @@ class ReformerTask(LanguageTask):
         else:
             self.phases = [self._phase(0.0, data.sequence_length)]
 
+    def lookups(self, carried: None, batch: Rows) -> dict[str, Array]:
+        model = self.abstract_model.bind(self.abstract_model.shapes)
+        return {ngrams.TABLE: model.ngram_ids(batch.tokens, batch.real)}
+
     def loss(
         self, parameters: Parameters, carried: None, batch: Rows, rngs: RowRngs
     ) -> tuple[LossSum, None]:
         model = self.abstract_model.bind(parameters)
-        losses = model.token_losses(batch.tokens, batch.real, model.draw(rngs))
+        losses = model.token_losses(batch.tokens, batch.real, model.draw(rngs), batch.candidates)
         return LossSum(losses.sum(where=batch.real), batch.real.sum()), None
 
     def evaluator(self, mesh: Mesh) -> Evaluator:
         window, tokens = self.config.data.sequence_length, self.config.training.eval_tokens
-        return dev_evaluator(self.abstract_model, mesh, self.splits.dev, window, tokens)
+        return dev_evaluator(
+            self.abstract_model, mesh, self.splits.dev, window, tokens, self.config.model.matching
+        )
 
     def _phase(self, start: float, length: int, rows_for_each: int = 1) -> Phase:
         training = self.config.training
-        rows = PACKINGS[self.config.data.packing](self.splits.train, length, training.seed)
+        pack = PACKINGS[self.config.data.packing]
+        rows = pack(self.splits.train, length, training.seed, self._matches)
         return Phase(start, length, batch_reader(rows, training.batch_size * rows_for_each))

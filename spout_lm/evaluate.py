@@ -15,7 +15,7 @@ from longloom.common.base.logs import log
 from longloom.common.cli.evaluate import run_evaluate
 from longloom.common.cli.family import Arguments
 from longloom.common.hardware import explain_out_of_memory
-from longloom.common.language.scoring import summarize
+from longloom.common.language.tally import summarize
 from longloom.common.parallel.meshes import place_parameters
 from longloom.datasets.gptsan.layout import Layout
 from longloom.datasets.gptsan.sources import class_numbers

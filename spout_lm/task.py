@@ -16,7 +16,7 @@ from longloom.common.base.errors import require, suggestion
 from longloom.common.base.files import PathLike
 from longloom.common.base.logs import log
 from longloom.common.hardware import Hardware
-from longloom.common.language.scoring import summarize
+from longloom.common.language.tally import summarize
 from longloom.common.nn.parameters import Parameters
 from longloom.common.nn.rngs import RowRngs
 from longloom.common.training.presets import origin_of

@@ -9,6 +9,7 @@ from longloom.common.base.bindings import Binding
 from longloom.common.base.files import PathLike
 from longloom.common.base.flags import Flag, Flags
 from longloom.common.base.settings import Settings
+from longloom.common.base.trees import INCLUDE_FLAG, included
 from longloom.common.hardware import Hardware
 from longloom.common.runs.run_folder import RunFolder
 from longloom.common.training.config import Config, RunConfig
@@ -21,11 +22,14 @@ from longloom.common.training.task import Task
 from longloom.tokenize.load import TOKENIZER_FLAG, load_tokenizer
 
 Arguments = dict[str, Any]
+TEXT_FLAGS = (TOKENIZER_FLAG, INCLUDE_FLAG)
 GIN_PARAM_FLAG = Flag("gin_param", list, "A setting, as NAME=VALUE. May be repeated.", [])
 
 
 def text_arguments(flags: Flags, config: RunConfig) -> Arguments:
     return {
+        "data": included(flags.train, flags.include),
+        "dev": included(flags.dev, flags.include),
         "tokenizer": load_tokenizer(flags.tokenizer) if flags.tokenizer else None,
         "init_from": flags.init_from,
         "encoding": flags.encoding,
@@ -48,7 +52,7 @@ class Family(Generic[Config]):
     float16: bool = False
 
     # From the flags of `train` to a config and arguments, in the order in which they are used.
-    flags: Sequence[Flag] = (TOKENIZER_FLAG,)
+    flags: Sequence[Flag] = TEXT_FLAGS
     translate_flags: Callable[[Flags], tuple[Flags, Settings]] = lambda flags: (flags, {})
     """Returns the flags in our spelling, and the settings that they imply.
 

@@ -9,6 +9,7 @@ from longloom.common.base.flags import Flag, Flags, run_tool, write_json, write_
 from longloom.common.base.remote import local
 from longloom.common.base.sources import ENCODING_FLAG
 from longloom.common.base.text import TextReader, standard_input
+from longloom.common.base.trees import INCLUDE_FLAG, included
 from longloom.common.cli.family import Family
 from longloom.common.cli.load import load_flags, load_from_flags
 from longloom.common.language.generation import Piece, generate
@@ -27,7 +28,10 @@ DECODING_FLAGS = [
 _PROMPT_FLAGS = [
     Flag("prompt", str, "The text to continue. Default: one prompt a line on standard input."),
     PROMPT_FILE_FLAG,
+    Flag("context", str, "Files that the model reads before each prompt, such as a project."),
+    INCLUDE_FLAG,
     ENCODING_FLAG,
+    Flag("echo", bool, "--noecho prints the continuation without its prompt.", True),
     Flag("samples", int, "Continuations for each prompt.", 1),
     Flag("jsonl", bool, "Print `prompt` and its continuation `text` as a JSON line.", False),
 ]
@@ -45,7 +49,8 @@ class Printer:
                 write_json({"prompt": piece.prompt, "text": piece.whole})
             return
         if piece.number == self._begun:
-            write_result(f"---\n{piece.prompt}" if self._begun else piece.prompt)
+            prompt = piece.prompt if self.flags.echo else ""
+            write_result(f"---\n{prompt}" if self._begun else prompt)
             self._begun += 1
         write_result(piece.text if piece.whole is None else f"{piece.text}\n")
 
@@ -73,6 +78,8 @@ def run_generate(
             samples=flags.samples,
             batch_size=batch_size,
             on_piece=printer(flags),
+            context=included(flags.context, flags.include),
+            encoding=flags.encoding,
         )
 
     shared = [*load_flags(family), *_PROMPT_FLAGS, *DECODING_FLAGS]

@@ -13,6 +13,7 @@ from longloom.common.base.shard import WHOLE
 from longloom.common.base.sources import ENCODING_FLAG
 from longloom.common.cli.family import GIN_PARAM_FLAG, Arguments, Family
 from longloom.common.hardware import HARDWARE_FLAGS, Hardware
+from longloom.common.language.compressors import COMPRESSORS
 from longloom.common.language.generation import generate
 from longloom.common.language.network import DEFAULT_TOKENS
 from longloom.common.language.sampling import Sampling
@@ -27,6 +28,8 @@ from longloom.common.training.pretrained import open_run
 from longloom.common.training.step import TrainStep
 from longloom.common.training.task import Task
 
+_SAMPLING = Sampling(temperature=0.6, top_p=0.9)
+_SHOWN_CHARACTERS, _JOINT = 300, "▶"
 _SETTING_FLAGS = {
     "training.steps": Flag("steps", int, "The total number of steps, those already done included."),
     "training.minutes": Flag("minutes", float, "A time budget, in place of --steps."),
@@ -143,13 +146,19 @@ def _print_dry_run(task: Task, hardware: Hardware) -> None:
 def _print_sample(family: Family[Any], outcome: Outcome, hardware: Hardware) -> None:
     """Ends a language model's run with its score, a sample and the command to run next."""
     write_result(f"Held-out bits per byte: {outcome.dev['bits_per_byte']:.3f}\n")
+    yardsticks = [f"{name} {outcome.dev[name]:.3f}" for name in COMPRESSORS if name in outcome.dev]
+    if yardsticks:
+        write_result(f"On the same text: {', '.join(yardsticks)}. Lower is better.\n")
     model = family.load(outcome.workdir, checkpoint="last", hardware=hardware)
     if not model.tokenizer.has_text:
         return
-    prompt = "" if model.start_token else "\n"
+    prompt = outcome.excerpt or "\n"
+    if model.trained_length and not model.matching:
+        prompt = prompt[-max(1, model.trained_length // 8) :]
     _, room = model.frame(model.tokenizer.encode(prompt), None)
     length = min(room, model.trained_length or DEFAULT_TOKENS)
-    (sample,) = generate(model, [prompt], max_tokens=length, sampling=Sampling(temperature=0.8))
-    add_sample(outcome.workdir, outcome.step, "sample", sample)
-    write_result(f"\nSample:\n{sample}\n")
+    (sample,) = generate(model, [prompt], max_tokens=length, sampling=_SAMPLING)
+    shown = f"{prompt[-_SHOWN_CHARACTERS:]}{_JOINT}{sample}"
+    add_sample(outcome.workdir, outcome.step, "sample", shown)
+    write_result(f"\nSample: held-out text, which the model continues after {_JOINT}\n{shown}\n")
     write_result(next_command(family.name, "generate", outcome, "--prompt 'The '"))

@@ -5,11 +5,15 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from longloom.common.base.errors import require
+from longloom.common.base.files import PathLike
 from longloom.common.base.logs import log
 from longloom.common.hardware import explain_out_of_memory
 from longloom.common.language.network import LanguageModel
 from longloom.common.language.sampling import Request, Sampler, Sampling
+from longloom.datasets.text.context import read_context
 
 
 class Piece(NamedTuple):
@@ -31,14 +35,18 @@ def generate(
     samples: int = 1,
     batch_size: int = 8,
     on_piece: Callable[[Piece], object] = lambda piece: None,
+    context: PathLike | None = None,
+    encoding: str = "utf-8",
 ) -> list[str]:
     """Returns `samples` continuations of each prompt, without the prompt.
 
+    The model reads the files of `context` before each prompt.
     `on_piece` sees a batch's first continuation as it grows, and the others when the batch is done.
     """
     require(not isinstance(prompts, str), "`prompts` is a list of strings, not one string.")
     sampler, continuations = Sampler(model, sampling or Sampling()), []
-    for batch, requests in _batches(model, prompts, max_tokens, samples, batch_size):
+    lead = read_context(context, model.text_tokenizer, encoding)
+    for batch, requests in _batches(model, lead, prompts, max_tokens, samples, batch_size):
         with explain_out_of_memory("Lower --batch_size or --max_tokens."):
             for piece in _pieces(model, sampler, batch, requests):
                 on_piece(piece)
@@ -75,6 +83,7 @@ def _spelled(
 
 def _batches(
     model: LanguageModel,
+    lead: np.ndarray,
     prompts: Iterable[str],
     max_tokens: int | None,
     samples: int,
@@ -86,10 +95,12 @@ def _batches(
     numbered = enumerate(prompt for prompt in prompts for _ in range(samples))
     while batch := list(itertools.islice(numbered, batch_size)):
         requests = [
-            Request(*model.frame(model.tokenizer.encode(prompt), max_tokens), number)
+            Request(
+                *model.frame(np.append(lead, model.tokenizer.encode(prompt)), max_tokens), number
+            )
             for number, prompt in batch
         ]
         longest = max(len(request.prompt) + request.max_tokens for request in requests)
-        if model.trained_length and longest > model.trained_length:
+        if model.trained_length and longest > model.trained_length and not model.matching:
             log.info(f"Sampling goes past the {model.trained_length:,} tokens of a trained row.")
         yield [prompt for _, prompt in batch], requests

@@ -11,7 +11,9 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float, Int
 
 from longloom.common.base.errors import require
+from longloom.common.nn.match_index import Candidates
 from longloom.common.nn.parameters import AbstractModel, Parameters
+from longloom.datasets.text.matches import Matching
 from longloom.tokenize.tokenizer import Tokenizer
 
 DEFAULT_TOKENS = 256
@@ -38,6 +40,17 @@ class Network(Protocol):
 
     def prefill(self, previous: Int[Array, "batch time"], cache: Any) -> Any:
         """Returns the cache after `decode` of each of these tokens, without logits."""
+
+
+class MatchingNetwork(Network, Protocol):
+    """It takes matches from beyond its row. Its cache has their index as `matches`."""
+
+    def score(
+        self,
+        tokens: Int[Array, "batch time"],
+        real: Bool[Array, "batch time"],
+        candidates: Candidates | None = None,
+    ) -> Float[Array, "batch time"]: ...
 
 
 def next_token_losses(
@@ -71,6 +84,8 @@ class LanguageModel:
 
     Every array of such a model's cache has rows as its first axis, or no axis.
     """
+    matching: Matching | None = None
+    """Set for a `MatchingNetwork`."""
     min_tokens: int = 0
     eager_end: bool = False
     """Whether the end token is taken, without a draw, when it is the likeliest."""

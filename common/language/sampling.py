@@ -18,7 +18,9 @@ from jaxtyping import Array, Float
 from longloom.common.base.errors import require
 from longloom.common.language.beams import BeamSearch
 from longloom.common.language.network import LanguageModel
+from longloom.common.nn import match_index
 from longloom.common.nn.layers import Transposed
+from longloom.common.nn.match_index import MatchIndex
 from longloom.common.nn.parameters import Parameters
 from longloom.common.parallel import compiling
 
@@ -130,6 +132,7 @@ class Sampler:
         """Returns what is left of each prompt, its last id at least, and the cache of the rest."""
         model, stride = self._model, self._model.prefill_length
         prompts = [np.pad(r.prompt, (int(model.start_token), 0)).astype(np.int32) for r in requests]
+        index = None
         if model.left_padding:
             stride = _round_up(max(2, *map(len, prompts)) - 1, _PROMPT_STEP)
             prompts = [
@@ -137,13 +140,33 @@ class Sampler:
             ]
             capacity = _round_up(stride + max(r.max_tokens for r in requests), _CAPACITY_STEP)
         else:
-            length = max(len(p) - 1 + r.max_tokens for p, r in zip(prompts, requests, strict=True))
-            capacity = min(max(512, 1 << (length - 1).bit_length()), model.position_limit)
+            prompts, index = self._skim(prompts, requests)
+            capacity = self._capacity(prompts, requests)
         cache = self._start(self._parameters, len(prompts), capacity)
+        if index is not None:
+            cache = cache._replace(matches=index)
         while stride and stride < min(map(len, prompts)):
             cache = self._prefill(self._parameters, np.stack([p[:stride] for p in prompts]), cache)
             prompts = [prompt[stride:] for prompt in prompts]
         return prompts, cache
+
+    def _capacity(self, prompts: list[np.ndarray], requests: Sequence[Request]) -> int:
+        length = max(len(p) - 1 + r.max_tokens for p, r in zip(prompts, requests, strict=True))
+        return min(max(512, 1 << (length - 1).bit_length()), self._model.position_limit)
+
+    def _skim(
+        self, prompts: list[np.ndarray], requests: Sequence[Request]
+    ) -> tuple[list[np.ndarray], MatchIndex | None]:
+        """As in scoring, what lies before a model's window reaches it only through matches."""
+        matching, window = self._model.matching, self._model.trained_length or 0
+        fars = [max(0, len(prompt) - window) for prompt in prompts]
+        if matching is None or not any(fars):
+            return prompts, None
+        capacity, indices = self._capacity(prompts, requests), []
+        for prompt, far in zip(prompts, fars, strict=True):
+            indices.append(match_index.index_of(matching, prompt[:far], capacity))
+        near = [prompt[far:] for prompt, far in zip(prompts, fars, strict=True)]
+        return near, jax.tree.map(lambda *rows: jnp.concatenate(rows), *indices)
 
     def _search(self, requests: Sequence[Request], last: np.ndarray, cache: Any) -> list[list[int]]:
         width, end_id = self._sampling.beams, self._model.tokenizer.end_id

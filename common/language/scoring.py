@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from jax.sharding import Mesh
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array
 
-from longloom.common.language.network import Network
+from longloom.common.language.network import MatchingNetwork, Network
+from longloom.common.language.tally import Tally
 from longloom.common.nn.parameters import AbstractModel, Parameters
 from longloom.common.training.scorer import Scorer
+from longloom.datasets.text.context import Group
 from longloom.datasets.text.corpus import Corpus, count_within
+from longloom.datasets.text.matches import NO_MATCH, Matches
 
 _SHORTEST_ROW = 64
 _TOKENS_PER_DEVICE = 4096
@@ -19,10 +22,11 @@ _TOKENS_PER_DEVICE = 4096
 _WORTH_COMPILING = 200_000
 
 
-def plan_windows(corpus: Corpus, window: int) -> np.ndarray:
+def plan_windows(corpus: Corpus, window: int, lead: int = 0) -> np.ndarray:
     """Returns (start, first scored, stop) in the stream for each window. End tokens are left out.
 
     A window after a document's first scores up to its last three quarters; the rest is context.
+    So are a document's first `lead` tokens.
     """
     stops = corpus.text_stops
     starts, stops = corpus.starts[stops > corpus.starts], stops[stops > corpus.starts]
@@ -32,7 +36,8 @@ def plan_windows(corpus: Corpus, window: int) -> np.ndarray:
     start, end = np.repeat(starts, counts), np.repeat(stops, counts)
     stop = np.minimum(start + window + nth * stride, end)
     first = np.where(nth == 0, start, start + window + (nth - 1) * stride)
-    return np.stack([np.maximum(start, stop - window), first, stop], axis=1)
+    first = np.maximum(first, start + lead)
+    return np.stack([np.maximum(start, stop - window), first, stop], axis=1)[first < stop]
 
 
 def thin_out(windows: np.ndarray, tokens: int) -> np.ndarray:
@@ -43,40 +48,42 @@ def thin_out(windows: np.ndarray, tokens: int) -> np.ndarray:
     return windows[np.linspace(0, len(windows) - 1, math.ceil(share * len(windows))).astype(int)]
 
 
-def summarize(nats: float, tokens: int, text_bytes: int) -> dict[str, float]:
-    return {
-        "tokens": tokens,
-        "bytes": text_bytes,
-        "loss": nats / tokens,
-        "perplexity": math.exp(min(nats / tokens, 700)),
-        "bits_per_byte": nats / math.log(2) / max(text_bytes, 1),
-    }
-
-
 class Windows(NamedTuple):
-    tokens: Int[Array, "batch time"]
-    real: Bool[Array, "batch time"]
-    scored: Bool[Array, "batch time"]
+    """Arrays of rows, on the host or a device."""
+
+    tokens: Any
+    real: Any
+    scored: Any
+    document: Any
+    first: Any
+    """Where the first scored token stands in its document."""
+    candidates: Any
 
 
-def window_scorer(
-    network: Callable[[Parameters], Network], abstract_model: AbstractModel[Any], mesh: Mesh
-) -> Scorer[Windows]:
-    def score(parameters: Parameters, carried: None, rows: Windows) -> tuple[Array, None]:
-        losses = network(parameters).score(rows.tokens, rows.real)
-        return losses.sum(axis=1, where=rows.scored), None
+class WindowScorer(Scorer[Windows]):
+    def __init__(
+        self,
+        network: Callable[[Parameters], Network],
+        abstract_model: AbstractModel[Any],
+        mesh: Mesh,
+    ):
+        def score(parameters: Parameters, carried: None, rows: Windows) -> tuple[Array, None]:
+            if rows.candidates is None:
+                return network(parameters).score(rows.tokens, rows.real), None
+            matching = cast(MatchingNetwork, network(parameters))
+            return matching.score(rows.tokens, rows.real, rows.candidates), None
 
-    return Scorer(score, abstract_model, mesh)
+        super().__init__(score, abstract_model, mesh)
 
-
-def add_up(scores: Iterable[tuple[Windows, np.ndarray]], corpus: Corpus) -> tuple[float, int, int]:
-    """Returns the loss in nats, and the tokens and bytes that it covers."""
-    nats, tokens, text_bytes = 0.0, 0, 0
-    for rows, sums in scores:
-        nats += float(sums.sum(dtype=np.float64))
-        tokens += int(rows.scored.sum())
-        text_bytes += corpus.dataset.tokenizer.count_bytes(np.asarray(rows.tokens[rows.scored]))
-    return nats, tokens, text_bytes
+    def add_up(
+        self, tally: Tally, parameters: Parameters, windows: Iterable[Windows], group: Group
+    ) -> None:
+        for rows, losses in self(parameters, windows):
+            for i in np.flatnonzero(rows.scored.any(axis=1)):
+                scored = rows.scored[i]
+                positions = rows.first[i] - group.lead + np.arange(scored.sum())
+                document = group.documents[rows.document[i]]
+                tally.add(document, positions, rows.tokens[i][scored], losses[i][scored])
 
 
 def batches(
@@ -86,21 +93,32 @@ def batches(
     devices: int,
     batch_size: int | None = None,
     opening: Sequence[int] = (),
+    matches: Matches | None = None,
 ) -> Iterator[Windows]:
     """Each row has the ids of `opening`, which are not scored, and then a window."""
     for length, group in _by_length(windows, longest_window):
         rows = batch_size or devices * max(1, _TOKENS_PER_DEVICE // length)
         rows += -rows % devices
         for i in range(0, len(group), rows):
-            tokens: Any = np.zeros((rows, len(opening) + length), np.int32)
-            real, scored = np.zeros((2, *tokens.shape), bool)
-            tokens[:, : len(opening)] = opening
+            batch = _blank(rows, len(opening) + length, matches)
+            batch.tokens[:, : len(opening)] = opening
             for row, (start, first, stop) in enumerate(group[i : i + rows]):
                 end = len(opening) + stop - start
-                tokens[row, len(opening) : end] = corpus.dataset.read(start, stop)
-                real[row, :end] = True
-                scored[row, end - (stop - first) : end] = True
-            yield Windows(tokens, real, scored)
+                batch.tokens[row, len(opening) : end] = corpus.dataset.read(start, stop)
+                batch.real[row, :end] = True
+                batch.scored[row, end - (stop - first) : end] = True
+                batch.document[row] = np.searchsorted(corpus.starts, start, side="right") - 1
+                batch.first[row] = first - corpus.starts[batch.document[row]]
+                if matches:
+                    batch.candidates[row, len(opening) : end] = matches.read(start, stop)
+            yield batch
+
+
+def _blank(rows: int, length: int, matches: Matches | None) -> Windows:
+    real, scored = np.zeros((2, rows, length), bool)
+    document, first = np.zeros((2, rows), np.int32)
+    candidates = matches and np.full((rows, length, matches.matching.size), NO_MATCH, np.int32)
+    return Windows(np.zeros((rows, length), np.int32), real, scored, document, first, candidates)
 
 
 def _by_length(windows: np.ndarray, longest_row: int) -> Iterator[tuple[int, np.ndarray]]:

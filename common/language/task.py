@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from longloom.common.base import settings
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike
@@ -10,6 +12,8 @@ from longloom.common.training.pretrained import Pretrained
 from longloom.common.training.task import Task
 from longloom.datasets.text.opening import open_splits
 from longloom.tokenize.tokenizer import Tokenizer
+
+_EXCERPT_TOKENS = 16_384
 
 
 class LanguageTask(Task):
@@ -37,6 +41,16 @@ class LanguageTask(Task):
             config = settings.override(config, {"model.vocab_size": needed})
         self.config, self.pretrained = config, pretrained
         self.fingerprints = self.splits.fingerprints
+
+    def excerpt(self) -> str:
+        """It ends within a line, halfway through the longest held-out document at most."""
+        dev, tokenizer = self.splits.dev, self.splits.tokenizer
+        if not tokenizer.has_text:
+            return ""
+        longest = np.argmax(dev.text_stops - dev.starts)
+        start, stop = dev.starts[longest], dev.text_stops[longest]
+        ids = dev.dataset.read(start, min((start + stop) // 2, start + _EXCERPT_TOKENS))
+        return tokenizer.decode(ids).decode(errors="ignore")
 
     def save_assets(self, folder: Path) -> None:
         self.splits.tokenizer.save(folder / "tokenizer")

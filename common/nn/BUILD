@@ -11,5 +11,8 @@ py_library(
         "//tools:models",
         "//tools:users",
     ],
-    deps = ["//common/base"],
+    deps = [
+        "//common/base",
+        "//datasets",
+    ],
 )

@@ -38,6 +38,12 @@ class Transposed(NamedTuple):
     kernel: Float[Array, "outputs inputs"]
 
 
+class LookedUp(NamedTuple):
+    """Stands in for a table: the rows that are about to be looked up, so that only they learn."""
+
+    rows: Array
+
+
 class Linear(nnx.Linear):
     """Multiplies as a plain matrix, which spares XLA's CPU backend a transpose in the gradient."""
 

@@ -8,9 +8,11 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from longloom.common.base.errors import require
-from longloom.common.nn.layers import table
+from longloom.common.nn.layers import LookedUp, table
 
 _MULTIPLIER = 0x9E3779B1  # 2**32 over the golden ratio.
+TABLE = "ngrams.table"
+"""The parameter, in a model that calls this module `ngrams`."""
 Recent = Int[Array, "batch ngrams"]
 
 
@@ -28,6 +30,14 @@ class Ngrams(nnx.Module):
         self, tokens: Int[Array, "batch time"], recent: Recent | None
     ) -> tuple[Float[Array, "batch time width"], Recent]:
         """`recent` are the tokens before these, if any. Those before the next are returned too."""
+        ids, recent = self.ids(tokens, recent)
+        stored = self.table.get_value()
+        rows = stored.rows if isinstance(stored, LookedUp) else stored[ids]
+        return rows.reshape(*tokens.shape, -1), recent
+
+    def ids(
+        self, tokens: Int[Array, "batch time"], recent: Recent | None
+    ) -> tuple[Int[Array, "batch time ngrams"], Recent]:
         count, size, time = self.count, self.rows, tokens.shape[1]
         recent = self.nothing_yet(len(tokens)) if recent is None else recent
         known = jnp.concatenate([recent, tokens], axis=1)
@@ -36,7 +46,7 @@ class Ngrams(nnx.Module):
             earlier = known[:, count - 1 - i :][:, :time]
             hashed = _mixed(hashed + earlier.astype(jnp.uint32))
             rows.append(i * size + (hashed % size).astype(jnp.int32))
-        return self.table[...][jnp.stack(rows, axis=-1)].reshape(*tokens.shape, -1), known[:, time:]
+        return jnp.stack(rows, axis=-1), known[:, time:]
 
 
 def check_ngrams(count: int, rows: int, width: int) -> None:

@@ -49,6 +49,7 @@ class Outcome:
     dev: dict[str, float]
     held_out: bool = True
     """False if the data was too small to hold any out, and `dev` is of the training data."""
+    excerpt: str = dataclasses.field(default="", repr=False)
 
 
 def training_mesh(task: Task, hardware: Hardware) -> Mesh:
@@ -134,7 +135,8 @@ class _Loop:
         if not self._dev or at.evaluated < self._progress():
             self._evaluate()
         self._save(wait=True)
-        return Outcome(self._folder.path, at.step, self._dev, self._task.holds_out)
+        task = self._task
+        return Outcome(self._folder.path, at.step, self._dev, task.holds_out, task.excerpt())
 
     def _progress(self) -> float:
         return self._training.progress(self._at.step, self._at.seconds)
@@ -195,12 +197,12 @@ class _Loop:
         while len(self._queue) > leave:
             metrics, rate, sent = self._queue.popleft()
             metrics = jax.tree.map(lambda x: x.tolist(), jax.device_get(metrics))
-            at, before, seconds = self._at, self._progress(), self._clock.tick()
+            at, seconds = self._at, self._clock.tick()
             self._step_seconds.append(self._clock.receive(sent))
             at.step, at.seconds = at.step + 1, at.seconds + self._step_seconds[-1]
             at.trained_length = max(at.trained_length, phase.length)
             self._count_skipped(metrics)
-            self._reporter.step(at, metrics, rate, seconds, before)
+            self._reporter.step(at, metrics, rate, seconds)
 
     def _count_skipped(self, metrics: StepMetrics) -> None:
         at, scale = self._at, metrics.loss_scale

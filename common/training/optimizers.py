@@ -33,12 +33,20 @@ class OptimizerConfig:
     loss_scaling: bool = False
     table_rate: float = 5.0
     other_rate: float = 0.4
+    sparse_rate: float | None = None
 
     def __post_init__(self) -> None:
         require_choice("optimizer.name", self.name, OPTIMIZERS)
         require_fraction("optimizer", self, "b1", "b2", "momentum", "shrink")
         require_at_least(
-            0, "optimizer", self, "epsilon", "weight_decay", "table_rate", "other_rate"
+            0,
+            "optimizer",
+            self,
+            "epsilon",
+            "weight_decay",
+            "table_rate",
+            "other_rate",
+            "sparse_rate",
         )
         require(
             self.clip_norm is None or self.clip_norm > 0,

@@ -22,7 +22,7 @@ _STEPS_BEFORE_PROFILE, _PROFILED_STEPS = 2, 3
 class NullReporter:
     """The reporter of the other processes."""
 
-    def step(self, at: Position, metrics: Any, rate: float, seconds: float, before: float) -> None:
+    def step(self, at: Position, metrics: Any, rate: float, seconds: float) -> None:
         pass
 
     def evaluation(self, step: int, metrics: Mapping[str, Any]) -> None:
@@ -42,8 +42,7 @@ class Reporter(NullReporter):
         self._profile = cleanup.enter_context(contextlib.ExitStack())
         self._folder, self._first_step = folder, step
 
-    def step(self, at: Position, metrics: Any, rate: float, seconds: float, before: float) -> None:
-        """`before` is the share of the budget that was spent before the step."""
+    def step(self, at: Position, metrics: Any, rate: float, seconds: float) -> None:
         loss, tokens, norm, more, skipped, scale = metrics
         useful = self._flops * tokens / seconds
         row = {
@@ -63,7 +62,7 @@ class Reporter(NullReporter):
         self._metrics.write(at.step, "train", row)
         if not skipped:
             progress = self._task.config.training.progress(at.step, at.seconds)
-            self._display.update(at.step, loss, tokens, seconds, before, progress)
+            self._display.update(at.step, loss, tokens, seconds, at.seconds, progress)
         if self._task.config.training.profile:
             self._trace(at.step - self._first_step)
 

@@ -11,13 +11,15 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array
 
 from longloom.common.nn import blocks
+from longloom.common.nn.layers import LookedUp
 from longloom.common.nn.parameters import Parameters
 from longloom.common.nn.rngs import RowRngs
 from longloom.common.parallel import compiling, meshes
 from longloom.common.parallel.meshes import BY_ROWS, DATA, EVERYWHERE, FSDP, ROW_AXES
+from longloom.common.training import sparse
 from longloom.common.training.loss_scaling import LossScale
 from longloom.common.training.optimizers import build_optimizer, gradient_norm
-from longloom.common.training.task import LossSum, Task
+from longloom.common.training.task import Task
 
 
 class TrainState(NamedTuple):
@@ -26,6 +28,8 @@ class TrainState(NamedTuple):
     key: Array
     carried: Any
     loss_scale: LossScale | None = None
+    squares: Parameters | None = None
+    """The optimizer's state for sparse tables."""
 
     def without_weights(self) -> "TrainState":
         return self._replace(parameters={})
@@ -43,13 +47,16 @@ class StepMetrics(NamedTuple):
 class TrainStep:
     def __init__(self, task: Task, mesh: Mesh):
         self._task, self.mesh = task, mesh
+        is_sparse = task.config.optimizer.sparse_rate is not None
+        self._sparse = set(task.sparse) - set(task.frozen) if is_sparse else set()
         everywhere, self._by_rows = NamedSharding(mesh, EVERYWHERE), NamedSharding(mesh, BY_ROWS)
         self.abstract_state: TrainState = jax.eval_shape(self._around, task.abstract_model.shapes)
         self._layout = meshes.parameter_layout(task.abstract_model, mesh)
         optimizer = jax.tree.map_with_path(
             self._beside_its_parameter, self.abstract_state.optimizer
         )
-        self.layout = TrainState(self._layout, optimizer, everywhere, self._by_rows, everywhere)  # type: ignore[arg-type]
+        layouts: Any = self._layout, optimizer, everywhere, self._by_rows, everywhere, everywhere
+        self.layout = TrainState(*layouts)
         self._splits = {
             name: PartitionSpec(*(axis if axis == FSDP else None for axis in layout.spec))
             for name, layout in self._layout.items()
@@ -101,7 +108,8 @@ class TrainStep:
         key = jax.random.key_data(jax.random.key(self._task.config.training.seed))
         optimizer = self._optimizer(1.0).init(self._trained(parameters))
         scale = LossScale.initial() if self._task.config.optimizer.loss_scaling else None
-        return TrainState(parameters, optimizer, key, self._task.initial_carried(), scale)
+        squares = {name: sparse.initial_squares(parameters[name]) for name in self._sparse}
+        return TrainState(parameters, optimizer, key, self._task.initial_carried(), scale, squares)
 
     def _optimizer(
         self, rate: Array | float, norm: Array | None = None
@@ -110,7 +118,9 @@ class TrainStep:
         return build_optimizer(self._task.config.optimizer, axes, rate, self._task.undecayed, norm)
 
     def _trained(self, by_name: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: value for name, value in by_name.items() if name not in self._task.frozen}
+        """Returns those that get a dense gradient."""
+        others = {*self._task.frozen, *self._sparse}
+        return {name: value for name, value in by_name.items() if name not in others}
 
     def _step(
         self, state: TrainState, batch: Any, step: Array, rate: Array
@@ -118,7 +128,7 @@ class TrainStep:
         key = jax.random.fold_in(jax.random.wrap_key_data(state.key), step)
         rows = jnp.arange(len(jax.tree.leaves(batch)[0]))
         scale = state.loss_scale.value if state.loss_scale else jnp.float32(1)
-        (grads, summed), carried = meshes.on_each_group(
+        (grads, summed), (carried, lookups) = meshes.on_each_group(
             self._on_one_group,
             self.mesh,
             (self._splits, EVERYWHERE, EVERYWHERE, BY_ROWS),
@@ -141,8 +151,14 @@ class TrainStep:
         carried = jax.tree.map(lambda x: jnp.where(jnp.isfinite(x), x, jnp.zeros_like(x)), carried)
         scaled = state.loss_scale and state.loss_scale.next(finite)
         metrics = StepMetrics(loss, summed.tokens, norm, summed.more, ~finite, state.loss_scale)
-        parameters = state.parameters | trained
-        return TrainState(parameters, optimizer, state.key, carried, scaled), metrics
+        parameters, squares = state.parameters | trained, {}
+        for name, (ids, of_rows) in lookups.items():
+            assert state.squares
+            sparse_rate = rate * (self._task.config.optimizer.sparse_rate or 0)
+            parameters[name], squares[name] = sparse.update_rows(
+                parameters[name], state.squares[name], ids, of_rows / scale, sparse_rate, finite
+            )
+        return TrainState(parameters, optimizer, state.key, carried, scaled, squares), metrics
 
     def _on_one_group(self, parameters: Parameters, key: Array, scale: Array, by_rows: Any) -> Any:
         trained = self._trained(parameters)
@@ -150,36 +166,43 @@ class TrainStep:
         def one_pass(by_rows: Any) -> Any:
             rows, carried, batch = by_rows
 
-            def loss(trained: Parameters) -> tuple[Array, tuple[LossSum, Any]]:
+            def loss(trained: Parameters, looked_up: Parameters) -> tuple[Array, Any]:
                 whole = {
                     name: self._gathered(name, x) for name, x in (parameters | trained).items()
                 }
+                whole |= looked_up
                 result = self._task.loss(whole, carried, batch, RowRngs(key, rows, True))
                 return result[0].loss * scale, result
 
-            grads, (summed, carried_on) = jax.grad(loss, has_aux=True)(trained)
-            return (grads, summed), carried_on
+            ids = self._task.lookups(carried, batch) if self._sparse else {}
+            looked_up = {
+                x: LookedUp(self._gathered(x, parameters[x])[ids[x]]) for x in self._sparse
+            }
+            gradient = jax.grad(loss, argnums=(0, 1), has_aux=True)
+            (grads, of_rows), (summed, carried_on) = gradient(trained, looked_up)
+            lookups = {name: (ids[name], grad.rows) for name, grad in of_rows.items()}
+            return (grads, summed), (carried_on, lookups)
 
         def add_pass(total: Any, by_rows: Any) -> Any:
-            (grads, summed), carried = one_pass(by_rows)
-            return blocks.add_trees(total, grads), (summed, carried)
+            (grads, summed), of_rows = one_pass(by_rows)
+            return blocks.add_trees(total, grads), (summed, of_rows)
 
         passes = self._task.config.training.accumulate
         if passes == 1:
-            sums, carried = one_pass(by_rows)
+            sums, of_rows = one_pass(by_rows)
         else:
             split = jax.tree.map(lambda x: x.reshape(passes, -1, *x.shape[1:]), by_rows)
-            grads, (summed, carried) = jax.lax.scan(add_pass, blocks.zeros_like(trained), split)
+            grads, (summed, of_rows) = jax.lax.scan(add_pass, blocks.zeros_like(trained), split)
             sums = grads, jax.tree.map(lambda x: x.sum(axis=0), summed)
-            carried = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), carried)
+            of_rows = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), of_rows)
         if meshes.row_groups(self.mesh) == 1:  # Even over one device, a sum copies every gradient.
-            return sums, carried
+            return sums, of_rows
         # The gradient of a gathered parameter is already summed over `fsdp`.
         grads = {
             name: jax.lax.psum(grad, DATA if FSDP in self._splits[name] else ROW_AXES)
             for name, grad in sums[0].items()
         }
-        return (grads, jax.lax.psum(sums[1], ROW_AXES)), carried
+        return (grads, jax.lax.psum(sums[1], ROW_AXES)), of_rows
 
     def _gathered(self, name: str, part: Array) -> Array:
         split = tuple(self._splits[name])

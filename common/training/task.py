@@ -55,6 +55,8 @@ class Task(abc.ABC):
     """The parameters that get no gradient and no optimizer state."""
     undecayed: Collection[str] = ()
     """The parameters that weight decay spares, even under `optimizer.decay_all`."""
+    sparse: Collection[str] = ()
+    """The tables that `optimizer.sparse_rate` applies to. `lookups` names their rows."""
     tied: Collection[str] = ()
     """The look-up tables that also make the logits."""
     free_settings: Sequence[str] = ()
@@ -85,9 +87,17 @@ class Task(abc.ABC):
         """Returns what one step hands to the next: arrays whose first axis is rows, or None."""
         return None
 
+    def lookups(self, carried: Any, batch: Any) -> dict[str, Array]:
+        """Returns the ids that `loss` looks up in each sparse table. It gets just those rows."""
+        return {}
+
     def metrics(self, loss: float, tokens: int, more: Mapping[str, Any]) -> dict[str, float]:
         """Returns metrics of its own to log for a step."""
         return {}
+
+    def excerpt(self) -> str:
+        """Returns the opening of a held-out text, for the trained model to continue."""
+        return ""
 
     def error(self, dev: Mapping[str, float]) -> float:
         """Returns the metric that is lowest for the best checkpoint."""

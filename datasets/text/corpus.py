@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Self
 
 import numpy as np
@@ -52,15 +53,21 @@ class Corpus:
         stops = np.minimum(starts + longest, np.repeat(self.stops, counts))
         return type(self)(self.dataset, starts, stops)
 
-    def read(self, offset: int, count: int) -> np.ndarray:
-        """Reads from the spans laid end to end, going round from the last to the first."""
+    def read(
+        self, offset: int, count: int, source: Callable[[int, int], np.ndarray] | None = None
+    ) -> np.ndarray:
+        """Reads from the spans laid end to end, going round from the last to the first.
+
+        `source` stands in for the dataset's `read`, and gives something else for each token.
+        """
+        source = source or self.dataset.read
         starts, stops, offsets = self._stretches
         parts = []
         while count:
             offset %= self.size
             i = np.searchsorted(offsets, offset, side="right") - 1
             start = starts[i] + offset - offsets[i]
-            parts.append(self.dataset.read(start, min(stops[i], start + count)))
+            parts.append(source(start, min(stops[i], start + count)))
             offset, count = offset + len(parts[-1]), count - len(parts[-1])
         return np.concatenate(parts)
 

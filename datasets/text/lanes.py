@@ -10,12 +10,14 @@ import heapq
 import itertools
 import threading
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from longloom.common.base.shard import WHOLE, Shard
 from longloom.datasets.text.corpus import Corpus
+from longloom.datasets.text.matches import NO_MATCH, Matches
 
 _SEARCH_TOKENS = 1 << 20
 
@@ -36,6 +38,9 @@ class Segments(NamedTuple):
     document: np.ndarray
     epoch: np.ndarray
     text_bytes: np.ndarray
+    positions: np.ndarray
+    """Where each label stands in its document."""
+    candidates: Any = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -92,9 +97,16 @@ class Plan:
 class Lanes:
     """Batches by step number."""
 
-    def __init__(self, corpus: Corpus, labelling: Labelling, lanes: int, seed: int | None):
+    def __init__(
+        self,
+        corpus: Corpus,
+        labelling: Labelling,
+        lanes: int,
+        seed: int | None,
+        matches: Matches | None = None,
+    ):
         self._dataset, self._labelling, self._lanes = corpus.dataset, labelling, lanes
-        self._starts = corpus.starts
+        self._starts, self._matches = corpus.starts, matches
         self._stops = corpus.stops if labelling.end_token else corpus.text_stops
         self.lengths = self._stops - self._starts
         self.segments = np.maximum(1, -(-self.lengths // labelling.segment))
@@ -107,25 +119,43 @@ class Lanes:
 
     def read(self, step: int, shard: Shard = WHOLE) -> Segments:
         places = self.plan.at(step)[shard.of(self._lanes)]
-        return Segments(*map(np.stack, zip(*map(self._row, places), strict=True)))
+        return jax.tree.map(lambda *rows: np.stack(rows), *map(self._row, places))
+
+    def spans(self, steps: int) -> np.ndarray:
+        """Returns (start, stop) in the stream for each document, as far as some steps read it."""
+        read = np.zeros_like(self.lengths)
+        for step in range(steps):
+            for place in filter(None, self.plan.at(step)):
+                read[place.document] += self._labelling.segment
+        stops = np.minimum(self._starts + read, self._stops)
+        return np.stack([self._starts, stops], axis=1)[read > 0]
 
     def _row(self, place: Place | None) -> Segments:
         size, (document, number, epoch) = self._labelling.segment, place or Place(-1, 0, 0)
         ids, scored = np.zeros(size + 1, np.int32), np.zeros(size, bool)
+        first = number * size - self._labelling.start_token  # The first input's position.
+        labels, candidates = np.arange(first + 1, first + 1 + size, dtype=np.int32), None
+        if self._matches:
+            candidates = np.full((size, self._matches.matching.size), NO_MATCH, np.int32)
         if place:
-            first = number * size - self._labelling.start_token  # The first input's position.
             low, high = max(first, 0), min(first + size + 1, self.lengths[document])
             offset = self._starts[document]
             ids[low - first : high - first] = self._dataset.read(offset + low, offset + high)
+            if self._matches and candidates is not None:
+                candidates[: high - first - 1] = self._matches.read(
+                    offset + first + 1, offset + high
+                )
             begin, end = self._loss_span(document)
-            labels = first + 1 + np.arange(size)
             scored = (labels >= begin) & (labels < end)
         if not self._labelling.start_token:
             scored &= (ids[:-1] > 0) & (ids[1:] > 0)
         scored[-1] &= self._labelling.score_first
         text_bytes = self._dataset.tokenizer.count_bytes(ids[1:][scored])
-        counts = np.array([document, epoch, text_bytes], np.int32)
-        return Segments(ids[:-1], ids[1:], scored, np.array(number == 0), *counts)
+        document, epoch, text_bytes = np.array([document, epoch, text_bytes], np.int32)
+        start = np.array(number == 0)
+        return Segments(
+            ids[:-1], ids[1:], scored, start, document, epoch, text_bytes, labels, candidates
+        )
 
     def _find_loss_span(self, document: int) -> tuple[int, int]:
         opening, closing = self._labelling.markers

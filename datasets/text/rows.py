@@ -9,18 +9,22 @@ import numpy as np
 
 from longloom.common.base.shard import Shard
 from longloom.datasets.text.corpus import Corpus
+from longloom.datasets.text.matches import NO_MATCH, Matches
 
 _CROP_SHARE = 0.98
 
 
 class Rows(NamedTuple):
-    """Ids, with `real` False at padding, on the host or a device. The last axis is time."""
+    """Ids, with `real` False at padding, on the host or a device."""
 
     tokens: Any
     real: Any
+    candidates: Any = None
 
 
-def packed_rows(corpus: Corpus, length: int, seed: int) -> grain.MapDataset[Rows]:
+def packed_rows(
+    corpus: Corpus, length: int, seed: int, matches: Matches | None = None
+) -> grain.MapDataset[Rows]:
     """Full rows of documents joined by the end token. Every epoch covers every token.
 
     Each epoch cuts at other places, so that position tables cannot learn the text by heart. Its
@@ -30,12 +34,16 @@ def packed_rows(corpus: Corpus, length: int, seed: int) -> grain.MapDataset[Rows
 
     def row(index: int, number: int) -> Rows:
         shift = int(np.random.default_rng([seed, index // count]).integers(corpus.size))
-        return _padded(corpus.read(shift + number * length, min(length, corpus.size)), 0, length)
+        place = shift + number * length, min(length, corpus.size)
+        candidates = corpus.read(*place, matches.read) if matches else None
+        return _padded(corpus.read(*place), candidates, 0, length)
 
     return epochs(count, seed).map_with_index(row)
 
 
-def cropped_rows(corpus: Corpus, length: int, seed: int) -> grain.MapDataset[Rows]:
+def cropped_rows(
+    corpus: Corpus, length: int, seed: int, matches: Matches | None = None
+) -> grain.MapDataset[Rows]:
     """trax-reformer's rows: one document, cropped to 98% of the row, at a random place in it."""
 
     def row(index: int, number: int) -> Rows:
@@ -44,7 +52,8 @@ def cropped_rows(corpus: Corpus, length: int, seed: int) -> grain.MapDataset[Row
         size = min(stop - start, max(1, int(length * _CROP_SHARE)))
         start = draws.integers(start, stop - size, endpoint=True)
         offset = int(draws.integers(max(1, length - size)))
-        return _padded(corpus.dataset.read(start, start + size), offset, length)
+        candidates = matches.read(start, start + size) if matches else None
+        return _padded(corpus.dataset.read(start, start + size), candidates, offset, length)
 
     return epochs(len(corpus.starts), seed).map_with_index(row)
 
@@ -67,6 +76,8 @@ def batch_reader(rows: grain.MapDataset[Any], size: int) -> Callable[[int, Shard
     return read
 
 
-def _padded(ids: np.ndarray, offset: int, length: int) -> Rows:
+def _padded(ids: np.ndarray, candidates: np.ndarray | None, offset: int, length: int) -> Rows:
     around = (offset, length - offset - len(ids))
-    return Rows(np.pad(ids, around), np.pad(np.ones(len(ids), bool), around))
+    if candidates is not None:
+        candidates = np.pad(candidates, (around, (0, 0)), constant_values=NO_MATCH)
+    return Rows(np.pad(ids, around), np.pad(np.ones(len(ids), bool), around), candidates)

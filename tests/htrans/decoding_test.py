@@ -27,6 +27,7 @@ def step_by_step(model, ids):
     "changes",
     [
         EVERYTHING,
+        EVERYTHING | {"memory_shift": True},
         EVERYTHING | LONG | {"stack_window": 2 * WINDOW, "gate": "full", "layout": "dual"},
         LONG | {"memory_layers": (0,), "relative_positions": "rotary", "quirks": QUIRKS},
         LONG | {"absolute_positions": True, "relative_positions": "fourier"},

@@ -66,3 +66,14 @@ def test_an_empty_memory_halves_the_local_output_at_first():
     )
     np.testing.assert_allclose(halved, local / 2, atol=1e-6)
     assert np.abs(local).max() > 0.01
+
+
+def test_a_shifted_memory_gives_what_followed_a_key_across_writes_and_the_wrap():
+    config = dataclasses.replace(SMALL, memory_shift=True, memory_size=8, heads=1, head_size=12)
+    keys = np.eye(12, dtype=np.float32)[None, None]
+    ring = memory.empty(config, 1, "float32")
+    for part in np.split(keys, 3, axis=2):
+        ring = memory.written(ring, KeysAndValues(part, part))
+    read = memory.recall(config, ring, keys[:, :, 4:], 100 * keys[:, :, 4:])[0, 0]
+    np.testing.assert_allclose(read[:-1], keys[0, 0, 5:], atol=1e-5)
+    assert read[-1, 4] == 0  # The newest key is not followed by the oldest value.

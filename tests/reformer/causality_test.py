@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from longloom.common.nn.rngs import RowRngs
+from longloom.reformer.lsh import LSHAttention
 from longloom.reformer.reversible import reversible_stack
 from tests.reformer.small import build, logits, tokens
 
@@ -11,9 +12,9 @@ def with_new_suffix(ids):
     return np.concatenate([ids[:, :30], tokens(34, seed=1)], axis=1)
 
 
-@pytest.mark.parametrize("mode", ["strict", "trax"])
-def test_no_gradient_reaches_a_later_input(mode):
-    model = build(lsh_mode=mode)
+@pytest.mark.parametrize(("mode", "shift"), [("strict", False), ("strict", True), ("trax", False)])
+def test_no_gradient_reaches_a_later_input(mode, shift):
+    model = build(lsh_mode=mode, lsh_shift=shift)
     x, real = (
         np.float32(np.random.default_rng(0).normal(size=(1, 16, 8))),
         np.ones((1, 16, 1), bool),
@@ -63,3 +64,13 @@ def test_padding_is_not_attended_to(mode):
     after = logits(model, ids)
     np.testing.assert_allclose(after[:, 16:], before[:, 16:], atol=1e-5)
     assert np.abs(after[:, :16] - before[:, :16]).max() > 0.01
+
+
+def test_a_shifted_head_reads_what_followed_its_own_context():
+    layer = build(LSHAttention, lsh_shift=True, heads=1, lsh_rounds=1)
+    vectors = np.float32(np.random.default_rng(0).normal(size=(1, 1, 8, 10)))
+    vectors[..., :4] = 50 * np.eye(4)[[0, 1, 2, 3, 1, 0, 3, 2]]
+    one_bucket, draws = np.zeros((1, 1, 8, 1), np.int32), layer.draw(RowRngs.fixed(1))
+    read = layer.mix(vectors, one_bucket, draws)[0, 0]
+    np.testing.assert_allclose(read[np.array([4, 6])], vectors[0, 0, [2, 4], 4:], atol=1e-5)
+    assert not read[0].any()

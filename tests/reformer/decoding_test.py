@@ -21,6 +21,7 @@ def step_by_step(model, ids):
         {"layers": 4, "ngrams": 4, "ngram_rows": 11},
         {"lsh_rounds": 1, "lsh_buckets": (2, 4), "positions": "rotary"},
         {"lsh_rounds": 4, "local_shared_qk": True, "positions": "learned", "max_length": 64},
+        {"lsh_shift": True, "matches": (1, 2), "match_depth": 2},
         {"attention": ("local",), "local_chunk": 100},
     ],
 )

@@ -29,6 +29,7 @@ def loss_and_gradients(length, **changes):
     [
         (32, {"layers": 4}),
         (27, {"lsh_mode": "trax", "local_shared_qk": True, "positions": "learned"}),
+        (30, {"lsh_shift": True, "matches": (1, 2), "match_depth": 2}),
         (7, {"lsh_rounds": 1, "lsh_chunk": 8, "local_chunk": 16, "positions": "rotary"}),
     ],
 )

@@ -7,6 +7,7 @@ py_tests(
         "families.py",
     ],
     tags = {
+        "far_context_test": "slow",
         "faults_test": "slow",
         "full_size_test": "slow",
         "kills_test": "slow",

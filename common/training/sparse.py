@@ -1,0 +1,31 @@
+"""Row-wise Adagrad with forgetting, for large tables of which a step looks up few rows.
+
+Only those rows get a gradient and an update, so a step's cost does not depend on a table's size.
+"""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+_KEPT_EACH_STEP = 0.999
+# A look-up's gradient is about this large once squared, so a row's first few move it less.
+_DAMPING = 1e-5
+
+
+def initial_squares(table: Float[Array, "rows size"]) -> Float[Array, " rows"]:
+    return jnp.zeros(len(table), table.dtype)
+
+
+def update_rows(
+    table: Float[Array, "rows size"],
+    squares: Float[Array, " rows"],
+    ids: Int[Array, "*lookups"],
+    grads: Float[Array, "*lookups size"],
+    rate: Array,
+    finite: Bool[Array, ""],
+) -> tuple[Array, Array]:
+    """`grads` are those of the summed loss. A step that is not `finite` changes nothing."""
+    ids, grads = ids.ravel(), jnp.where(finite, grads, 0).reshape(ids.size, -1)
+    squares = squares * jnp.where(finite, _KEPT_EACH_STEP, 1)
+    squares = squares.at[ids].add(jnp.square(grads).mean(axis=1), mode="promise_in_bounds")
+    steps = -rate * grads / jnp.sqrt(squares[ids] + _DAMPING)[:, None]
+    return table.at[ids].add(steps, mode="promise_in_bounds"), squares

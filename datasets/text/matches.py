@@ -1,0 +1,106 @@
+"""Matches: what followed the last few tokens, the latest times that they stood in this document.
+
+Each position has a link back to the last one with the same n tokens before it, for several orders
+n. The links of a corpus are found once, so that any piece of it can be read with its matches.
+common/nn/match_index.py finds the same ones token by token.
+"""
+
+import tempfile
+from typing import NamedTuple
+
+import numpy as np
+
+from longloom.common.base.cache import cache_folder
+from longloom.common.base.errors import require
+from longloom.common.base.logs import ThrottledLog
+from longloom.datasets.text.corpus import Corpus, count_within
+
+NO_MATCH = -1
+REACH = 1 << 21
+"""A longer document starts afresh after each this many tokens, which bounds the memory."""
+LONGEST_ORDER = 64
+MULTIPLIERS = np.random.default_rng(0).integers(2**32, size=LONGEST_ORDER, dtype=np.uint32) | 1
+"""The hash of a context is its product with these, the nearest token first."""
+
+
+class Matching(NamedTuple):
+    orders: tuple[int, ...]
+    depth: int
+    """How many of the latest places count, for each order."""
+
+    @property
+    def size(self) -> int:
+        return len(self.orders) * self.depth
+
+    def check(self) -> None:
+        orders = list(self.orders)
+        require(
+            orders == sorted(set(orders) & set(range(1, LONGEST_ORDER + 1))),
+            f"model.matches={self.orders} must be rising numbers from 1 to {LONGEST_ORDER}.",
+        )
+        require(self.depth >= 1, f"model.match_depth={self.depth} must be at least 1.")
+
+
+class Matches:
+    """The links of a corpus, in a temporary file: four bytes a token for each order, and four."""
+
+    def __init__(self, corpus: Corpus, matching: Matching, reach: int | None = None):
+        """With a `reach`, places that lie further back are left out."""
+        self.matching, self._reach = matching, reach
+        self._spans = corpus.select(np.argsort(corpus.starts)).cut(REACH)
+        offsets, progress = self._spans.offsets, ThrottledLog()
+        blocks = np.flatnonzero(np.diff(offsets[:-1] // REACH)) + 1
+        with tempfile.TemporaryFile(dir=cache_folder("matches")) as file:
+            for block in np.split(np.arange(len(offsets) - 1), blocks):
+                progress.tell(f"Found the matches of {offsets[block[0]]:,} tokens.")
+                file.write(_link(self._spans.select(block), matching.orders).data)
+            file.flush()
+            self._table = np.asarray(np.memmap(file, np.int32, "r"))
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        """Returns [time, order x depth] for a stretch of the dataset's stream, the latest first."""
+        span = np.searchsorted(self._spans.starts, start, side="right") - 1
+        first = self._spans.offsets[span] + start - self._spans.starts[span]
+        orders, depth = len(self.matching.orders), self.matching.depth
+        positions, columns = np.arange(first, first + stop - start)[:, None], np.arange(orders)
+        found = np.empty((stop - start, orders, depth), np.int32)
+        places = positions
+        for latest in range(depth):
+            distances = self._table[places * (orders + 1) + columns]
+            places = places - distances
+            exists = distances > 0
+            if self._reach:
+                exists &= positions - places <= self._reach
+            tokens = self._table[places * (orders + 1) + orders]
+            found[..., latest] = np.where(exists, tokens, NO_MATCH)
+        return found.reshape(stop - start, self.matching.size)
+
+
+def find_matches(
+    corpus: Corpus, matching: Matching | None, reach: int | None = None
+) -> Matches | None:
+    return Matches(corpus, matching, reach) if matching else None
+
+
+def _link(spans: Corpus, orders: tuple[int, ...]) -> np.ndarray:
+    """Returns a row for each position: how far back each order's link goes, or 0, and its token."""
+    tokens = spans.read(0, spans.size).astype(np.uint32)
+    within = count_within(spans.stops - spans.starts).astype(np.int32)
+    table = np.zeros((len(orders) + 1, spans.size), np.int32)
+    table[-1] = tokens
+    hashes = np.zeros_like(tokens)
+    for order in range(1, orders[-1] + 1):
+        earlier = np.where(within[order:] >= order, tokens[:-order], 0)
+        hashes[order:] += earlier * MULTIPLIERS[order - 1]
+        if order in orders:
+            distances = _distances_to_equals(hashes)
+            table[orders.index(order)] = np.where(distances <= within, distances, 0)
+    return np.ascontiguousarray(table.T)
+
+
+def _distances_to_equals(hashes: np.ndarray) -> np.ndarray:
+    ordered = np.sort(hashes.astype(np.uint64) << 32 | np.arange(len(hashes), dtype=np.uint64))
+    positions, equal = ordered.astype(np.int32), np.diff(ordered >> 32) == 0
+    distances = np.zeros(len(hashes), np.int32)
+    distances[positions[1:]] = np.diff(positions) * equal
+    return distances

@@ -1,0 +1,64 @@
+"""The two ways to find matches, against a search through the text."""
+
+import types
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from longloom.common.nn import match_index
+from longloom.datasets.text import matches
+from longloom.datasets.text.corpus import Corpus
+from longloom.datasets.text.matches import Matches, Matching
+
+MATCHING = Matching(orders=(1, 2, 5), depth=3)
+DOCUMENTS = st.lists(st.lists(st.integers(2, 4), min_size=1, max_size=60), min_size=1, max_size=4)
+
+
+def searched(document, reach=10**9):
+    """Before a document's start, all ids are 0."""
+    padded, rows = [0] * 5 + document, []
+    for t in range(len(document)):
+        for order in MATCHING.orders:
+            context = padded[5 + t - order : 5 + t]
+            earlier = range(t - 1, max(-1, t - reach - 1), -1)
+            found = [document[i] for i in earlier if padded[5 + i - order : 5 + i] == context]
+            rows.append([*found, -1, -1, -1][:3])
+    return np.reshape(rows, (len(document), -1))
+
+
+def corpus_of(documents):
+    stream, ends = np.concatenate(documents), np.cumsum(list(map(len, documents)))
+    return Corpus.whole(types.SimpleNamespace(ends=ends, read=lambda a, b: stream[a:b]))
+
+
+@given(documents=DOCUMENTS, reach=st.none() | st.integers(1, 20))
+def test_a_corpus_has_the_matches_of_each_document_alone(documents, reach):
+    corpus = corpus_of(documents)
+    expected = np.concatenate([searched(document, reach or 10**9) for document in documents])
+    np.testing.assert_array_equal(Matches(corpus, MATCHING, reach).read(0, corpus.size), expected)
+
+
+def test_a_held_out_end_has_no_matches_in_the_training_text():
+    document = [2, 3, 4] * 20
+    whole = corpus_of([document])
+    held_out = Corpus(whole.dataset, np.array([30]), np.array([60]))
+    np.testing.assert_array_equal(Matches(held_out, MATCHING).read(30, 60), searched(document[30:]))
+
+
+@pytest.mark.parametrize("reach", [64, 1 << 21])
+def test_decoding_finds_the_same_and_both_start_afresh_at_the_reach(monkeypatch, reach):
+    monkeypatch.setattr(matches, "REACH", reach)
+    monkeypatch.setattr(match_index, "REACH", reach)
+    documents = np.random.default_rng(0).integers(2, 6, (2, 300), np.int32)
+    parts = [row[i : i + reach].tolist() for row in documents for i in range(0, 300, reach)]
+    expected = np.concatenate(list(map(searched, parts)))
+    np.testing.assert_array_equal(Matches(corpus_of(documents), MATCHING).read(0, 600), expected)
+
+    previous = np.pad(documents[:, :-1], ((0, 0), (1, 0)))
+    read = jax.jit(match_index.read, static_argnums=0)
+    index, found = read(MATCHING, match_index.empty_index(MATCHING, 2, 300), previous)
+    np.testing.assert_array_equal(np.concatenate(found), expected)
+    assert index.tokens.shape[1] == min(reach, 300)

@@ -1,0 +1,24 @@
+import jax.numpy as jnp
+import numpy as np
+
+from longloom.common.training import sparse
+
+
+def test_rows_move_as_in_a_loop_over_lookups_and_the_others_stay():
+    draws = np.random.default_rng(0)
+    table, squares = draws.normal(size=(6, 3)), draws.random(6)
+    ids, grads = np.array([[4, 1], [4, 0]]), draws.normal(size=(2, 2, 3))
+    arrays = [jnp.asarray(x) for x in (table, squares, ids, grads)]
+    lookups = list(zip(ids.ravel(), grads.reshape(-1, 3), strict=True))
+    squares *= sparse._KEPT_EACH_STEP
+    for row, grad in lookups:
+        squares[row] += np.mean(grad**2)
+    for row, grad in lookups:
+        table[row] -= 0.1 * grad / np.sqrt(squares[row] + sparse._DAMPING)
+
+    for ours, expected in zip(
+        sparse.update_rows(*arrays, 0.1, True), (table, squares), strict=True
+    ):
+        np.testing.assert_allclose(ours, expected, rtol=1e-5)
+    skipped = sparse.update_rows(*arrays[:3], arrays[3] * np.nan, 0.1, False)
+    np.testing.assert_equal(list(map(np.asarray, skipped)), list(map(np.asarray, arrays[:2])))
