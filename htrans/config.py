@@ -89,7 +89,6 @@ class ModelConfig:
         check_ngrams(self.ngrams, self.ngram_rows, self.width)
         if self.matching:
             self.matching.check()
-            require("no_start_token" not in self.quirks, "model.matches need a start token.")
         self._check_windows()
         self._check_positions()
         if self.memory_layers:

@@ -144,7 +144,10 @@ class Decoder(nnx.Module):
         context = self.empty_context(batch)
         carried = self._begun(context.layers, jnp.ones(batch, bool))
         pending = [layer.blank(batch, self.config.stretch) for layer in self.layers]
-        index = match_index.empty_index(self.config.matching, batch, capacity)
+        matching = self.config.matching
+        index = match_index.empty_index(matching, batch, capacity + 1)
+        if "no_start_token" in self.config.quirks:  # The first token comes without a prediction.
+            index, _ = match_index.read(matching, index, jnp.zeros((batch, 1), jnp.int32))
         return Cache(jnp.int32(0), carried, pending, self._offered(carried), context.recent, index)
 
     def prefill(self, inputs: Int[Array, "batch segment"], cache: Cache) -> Cache:

@@ -152,13 +152,16 @@ def _print_sample(family: Family[Any], outcome: Outcome, hardware: Hardware) -> 
     model = family.load(outcome.workdir, checkpoint="last", hardware=hardware)
     if not model.tokenizer.has_text:
         return
-    prompt = outcome.excerpt or "\n"
-    if model.trained_length and not model.matching:
-        prompt = prompt[-max(1, model.trained_length // 8) :]
+    longest = model.position_limit if model.matching else model.trained_length
+    excerpt = outcome.excerpt[-max(1, longest // 8) :] if longest else outcome.excerpt
+    prompt = excerpt or "\n"
     _, room = model.frame(model.tokenizer.encode(prompt), None)
     length = min(room, model.trained_length or DEFAULT_TOKENS)
     (sample,) = generate(model, [prompt], max_tokens=length, sampling=_SAMPLING)
-    shown = f"{prompt[-_SHOWN_CHARACTERS:]}{_JOINT}{sample}"
-    add_sample(outcome.workdir, outcome.step, "sample", shown)
-    write_result(f"\nSample: held-out text, which the model continues after {_JOINT}\n{shown}\n")
+    title = "Sample:"
+    if excerpt:
+        title = f"Sample: held-out text, which the model continues after {_JOINT}"
+        sample = f"{excerpt[-_SHOWN_CHARACTERS:]}{_JOINT}{sample}"
+    add_sample(outcome.workdir, outcome.step, "sample", sample)
+    write_result(f"\n{title}\n{sample}\n")
     write_result(next_command(family.name, "generate", outcome, "--prompt 'The '"))

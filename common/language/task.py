@@ -13,7 +13,7 @@ from longloom.common.training.task import Task
 from longloom.datasets.text.opening import open_splits
 from longloom.tokenize.tokenizer import Tokenizer
 
-_EXCERPT_TOKENS = 16_384
+_EXCERPT_TOKENS = 4096
 
 
 class LanguageTask(Task):

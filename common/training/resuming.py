@@ -11,6 +11,7 @@ from longloom.common.base.logs import log
 from longloom.common.runs.run_folder import RunFolder
 from longloom.common.training.config import Config
 from longloom.common.training.presets import Presets, origin_of
+from longloom.common.training.pretrained import Pretrained
 from longloom.common.training.task import Task
 
 _RUNS = Path("runs")
@@ -52,5 +53,19 @@ def find_run(
                     )
                     return task, found
     task = open_task(config)
+    for former in presets.former_configs(config):
+        if task.pretrained and _shaped(task.pretrained, former, config):
+            log.info(
+                f"{task.pretrained.name} has the preset's earlier shape, and this run keeps it."
+            )
+            task = open_task(former)
+            break
     run = task.describe()
     return task, named or folder_of(task) or RunFolder(_RUNS / run.folder_name(run.record()))
+
+
+def _shaped(pretrained: Pretrained, former: Config, config: Config) -> bool:
+    """Whether the weights have the model's settings in which a former preset differs."""
+    then, now = (settings.section(settings.flatten(x), "model.") for x in (former, config))
+    changed = then.items() - now.items()
+    return bool(changed) and changed <= pretrained.settings.items()

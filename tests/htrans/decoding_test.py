@@ -1,3 +1,5 @@
+import types
+
 import jax
 import numpy as np
 import pytest
@@ -6,9 +8,14 @@ from longloom.common.hardware import Hardware
 from longloom.common.language.network import LanguageModel
 from longloom.common.language.sampling import Request, Sampler, Sampling
 from longloom.common.nn.parameters import parameters_of
+from longloom.common.nn.rngs import RowRngs
+from longloom.datasets.text.corpus import Corpus
+from longloom.datasets.text.lanes import Lanes
+from longloom.datasets.text.matches import Matches
 from longloom.htrans.config import QUIRKS
 from longloom.htrans.load import decoding_options
 from longloom.htrans.model import abstract_model
+from longloom.htrans.scoring import labelling, token_losses
 from longloom.tokenize.plain_ids import PlainIds
 from tests.htrans.small import EVERYTHING, WINDOW, build, read, tokens
 
@@ -63,3 +70,22 @@ def test_after_long_prompts_the_sampler_takes_what_the_full_pass_likes_best(quir
         first = len(prompt) - (not model.start_token)
         assert best[first : first + len(drawn)].tolist() == drawn
     assert len(bursts) == 2  # The first 32 tokens went in whole segments.
+
+
+@pytest.mark.parametrize("quirks", [(), ("no_start_token",)])
+def test_lanes_have_the_matches_that_decoding_finds(quirks):
+    model, ids = build(matches=(1, 2), match_depth=2, quirks=quirks), tokens(41, rows=1) % 3 + 2
+    dataset = types.SimpleNamespace(
+        ends=np.array([42]), read=lambda a, b: np.append(ids, 1)[a:b], tokenizer=PlainIds(20)
+    )
+    corpus, context, found = Corpus.whole(dataset), model.empty_context(1), []
+    matches = Matches(corpus, model.config.matching)
+    for batch in Lanes(corpus, labelling(model.config), 1, None, matches):
+        losses, _, context = jax.jit(token_losses_of)(model, context, batch)
+        found.extend(losses[batch.scored])
+    expected = jax.jit(type(model).score)(model, ids, ids > 0)[0, len(quirks) :]
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def token_losses_of(model, context, batch):
+    return token_losses(model, context, batch, RowRngs.fixed(1))

@@ -14,6 +14,7 @@ py_tests(
         "meshes_test": "slow",
     },
     deps = [
+        "//common",
         "//gpt2_qa",
         "//htrans",
         "//reformer",

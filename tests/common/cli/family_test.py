@@ -69,3 +69,12 @@ def test_a_command_tells_runs_from_different_weights_apart(run):
     flags = "--train=text", "--preset=default", "--steps=1"
     resumed = ["Resuming" in run("train", *flags, f"--init_from={x}").err for x in "121"]
     assert resumed == [False, False, True]
+
+
+def test_weights_from_an_earlier_preset_still_start_a_run(run, monkeypatch):
+    run("train", "--train=text", "--steps=1", "--workdir=old")
+    monkeypatch.setattr(toy.PRESETS, "history", lambda: {"default": [toy.DEFAULT]})
+    monkeypatch.setitem(toy.PRESETS, "default", toy.DEFAULT | {"model.vocab_size": 300})
+    flags = "--train=text", "--steps=1", "--preset=default", "--workdir=new"
+    assert "earlier shape" in run("train", *flags, "--init_from=old").err
+    assert RunFolder("new").checkpoints.parameters(1)["logits"].shape == (258, 258)
