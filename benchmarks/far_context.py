@@ -11,7 +11,7 @@ import subprocess
 import sys
 import sysconfig
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from longloom.benchmarks.side_by_side import test_data
 from longloom.common.base import settings
@@ -19,6 +19,7 @@ from longloom.common.base.errors import require_choice
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.runs.metrics import METRICS_FILE, read_rows
 from longloom.common.runs.per_document import paired_change, read_scores
+from longloom.common.training.presets import Presets
 from longloom.htrans.presets import PRESETS as HTRANS
 from longloom.reformer.presets import PRESETS as REFORMER
 
@@ -26,7 +27,7 @@ FLAGS = [
     Flag("output", str, "The folder for the runs.", required=True),
     Flag("only", list, "A row to run, in place of all. May be repeated.", []),
 ]
-_PRESETS = {"htrans": HTRANS, "reformer": REFORMER}
+_PRESETS: dict[str, Presets[Any]] = {"htrans": HTRANS, "reformer": REFORMER}
 _PASSAGE, _BETWEEN = 4000, 20_000
 
 

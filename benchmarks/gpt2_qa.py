@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import jax
@@ -40,12 +41,19 @@ _PROMPT, _TOKENS, _ANSWERS = "The loom stood by the window, and", 64, 3
 
 def time_decoding(workdir: str, profile: bool) -> list[float]:
     """Takes prompts one after the other, as `generate` does from its standard input."""
-    prompts, sampling = [_PROMPT] * (_ANSWERS + 2), Sampling(temperature=0, min_tokens=_TOKENS)
-    answers = generation.whole(load(workdir), prompts, _TOKENS, sampling, 1, 1)
-    times = [time.perf_counter() for _ in itertools.islice(answers, _ANSWERS + 1)]
-    if profile:
-        with jax.profiler.trace("profile"):
-            next(answers)
+    sampling, times = Sampling(temperature=0, min_tokens=_TOKENS), []
+
+    def prompts() -> Iterator[str]:
+        for _ in range(_ANSWERS + 1):
+            yield _PROMPT
+            times.append(time.perf_counter())
+        if profile:
+            with jax.profiler.trace("profile"):
+                yield _PROMPT
+
+    generation.generate(
+        load(workdir), prompts(), max_tokens=_TOKENS, sampling=sampling, batch_size=1
+    )
     return [later - earlier for earlier, later in itertools.pairwise(times)]
 
 

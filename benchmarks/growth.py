@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -80,8 +80,15 @@ def longest(_: Path) -> list[Measured]:
 
 def time_decoding(family: str, workdir: str, tokens: int) -> list[float]:
     model, sampling = _LOADERS[family](workdir), Sampling(min_tokens=tokens)
-    samples = generation.whole(model, ["The "] * (_SAMPLES + 1), tokens, sampling, 1, 1)
-    return [b - a for a, b in itertools.pairwise(time.perf_counter() for _ in samples)]
+    times = []
+
+    def prompts() -> Iterator[str]:
+        for _ in range(_SAMPLES + 1):
+            yield "The "
+            times.append(time.perf_counter())
+
+    generation.generate(model, prompts(), max_tokens=tokens, sampling=sampling, batch_size=1)
+    return [later - earlier for earlier, later in itertools.pairwise(times)]
 
 
 def main(flags: Flags) -> None:

@@ -11,8 +11,7 @@ from pathlib import Path
 from jax.profiler import ProfileData
 
 from longloom.common.base.errors import require
-from longloom.common.base.flags import Flags, run_tool
-from longloom.common.runs.run_folder import WORKDIR_FLAG
+from longloom.common.base.flags import Flag, Flags, run_tool
 
 _IDLE, _OTHER = "idle", "elementwise"
 # XLA names a fusion after its operations, of which the last decides here.
@@ -68,4 +67,4 @@ def main(flags: Flags) -> None:
 
 
 if __name__ == "__main__":
-    run_tool(__doc__, [WORKDIR_FLAG], main)
+    run_tool(__doc__, [Flag("workdir", str, "The run folder.", required=True)], main)

@@ -169,6 +169,7 @@ def compare(
     require(rounds > 0, "--rounds must be at least 1.")
     for contestant in [*contestants] * rounds + [*extras]:
         contestant.run()
-    if (ours := next(c for c in contestants if not c.is_peer)).takes_profile:
+    ours = next(c for c in contestants if not c.is_peer)
+    if ours.takes_profile:
         ours.profile()
     return Comparison([*contestants, *extras], work, unit)

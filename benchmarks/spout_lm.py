@@ -21,9 +21,9 @@ from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.nn.rngs import RowRngs
 from longloom.common.parallel import compiling
 from longloom.datasets.gptsan import tfrecord
+from longloom.spout_lm.compat.checkpoints import HUGGING_FACE_FIELDS
 from longloom.spout_lm.config import ModelConfig
 from longloom.spout_lm.experts import Switch
-from longloom.spout_lm.pretrained import HUGGING_FACE_FIELDS
 from longloom.tokenize.controls import ControlTokenizer
 from longloom.tokenize.load import load_tokenizer
 

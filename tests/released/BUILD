@@ -7,6 +7,7 @@ py_tests(
         allow_empty = False,
     ),
     deps = [
+        "//common",
         "//gpt2_qa",
         "//htrans",
         "//reformer",

@@ -33,7 +33,9 @@ def test_each_epoch_of_packed_rows_holds_every_token(lengths, length, seed):
     corpus = Corpus.whole(numbered(lengths))
     rows, count = packed_rows(corpus, length, seed), -(-corpus.size // length)
     for epoch in (0, 1):
-        tokens, real = map(np.stack, zip(*rows[epoch * count : (epoch + 1) * count], strict=True))
+        tokens, real, _ = map(
+            np.stack, zip(*rows[epoch * count : (epoch + 1) * count], strict=True)
+        )
         assert set(tokens[real]) == set(ids_of(corpus))
         assert (real == (tokens > 0)).all()
         assert real.all() or real.sum() == corpus.size < length
