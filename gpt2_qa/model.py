@@ -92,7 +92,7 @@ class Gpt2(nnx.Module):
         for i, block in enumerate(self.blocks):
             queries, keys, values = self._split(block.queries_keys_values(x))
             x = block.finish(x, layers.attend(queries, *new.remember(i, keys, values), visible))
-        return x, new.slots
+        return x, new.cache
 
     def _embed(self, tokens: Array, positions: Array) -> Array:
         words = self.words[...].take(tokens, axis=0, mode="clip")

@@ -28,10 +28,10 @@ class Decoder:
     def empty_cache(self, batch: int, capacity: int) -> KVCache:
         config = self.model.config
         shape = (batch, config.heads, capacity, config.width // config.heads)
-        slots = KVCache.empty(config.layers, shape, self.model.dtype)
+        cache = KVCache.empty(config.layers, shape, self.model.dtype)
         if self.spout is None:
-            return slots
-        return slots.led_by(self.model.spout(jnp.tile(self.spout, (batch, 1))))
+            return cache
+        return cache.led_by(self.model.spout(jnp.tile(self.spout, (batch, 1))))
 
     def prefill(self, previous: Int[Array, "batch time"], cache: KVCache) -> KVCache:
         return self._extend(previous, cache)[1]
@@ -44,7 +44,7 @@ class Decoder:
 
     def _extend(self, new: Int[Array, "batch time"], cache: KVCache) -> tuple[Array, KVCache]:
         update, steered = CacheUpdate(cache, new), self.spout is not None
-        tokens = update.slots.tokens
+        tokens = update.cache.tokens
         in_body = (tokens == self.ids.segment).cumsum(axis=1) > 0
         prefix = (tokens >= 0) & ~in_body
         if steered and self.model.config.released_prefix:
@@ -59,7 +59,7 @@ class Decoder:
             update.remember,
             RowRngs.fixed(len(new)),
         )
-        return found.outputs[-1], update.slots
+        return found.outputs[-1], update.cache
 
     def _rewritten(self, tokens: Array, in_body: Array) -> Bool[Array, "batch slot"]:
         """As in training: the body, but for the rest of the line in which the prefix ends."""

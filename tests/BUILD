@@ -38,6 +38,7 @@ py_test(
         deps = [
             ":support",
             "//" + model,
+            "//common",
             "//examples",
         ],
     )

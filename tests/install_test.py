@@ -20,7 +20,11 @@ CHECKOUT = Path("WORKSPACE").resolve().parent
 def shell(tmp_path_factory):
     """Installs a copy of the checkout beside this environment's packages."""
     folder = tmp_path_factory.mktemp("installed")
-    ignored = shutil.ignore_patterns(".*", "bazel-*", "runs", "build")
+    outputs = shutil.ignore_patterns(".*", "bazel-*", "runs", "build")
+
+    def ignored(parent, names):
+        return outputs(parent, names) if Path(parent) == CHECKOUT else []
+
     shutil.copytree(CHECKOUT, folder / "source", symlinks=True, ignore=ignored)
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     environment["PATH"] = f"{folder / 'venv' / 'bin'}:{environment['PATH']}"

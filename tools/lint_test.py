@@ -9,13 +9,14 @@ from pathlib import Path
 
 ROOT = Path("WORKSPACE").resolve().parent
 PROGRAMS = Path(sys.executable).parent
-_NOT_OURS = (".git", ".venv", "runs", "build", "__pycache__")
+_NOT_OURS = (".git", ".venv", "runs", "build")
 
 
 def files() -> Iterator[Path]:
     for folder, folders, names in os.walk(ROOT):
-        folders[:] = [f for f in folders if f not in _NOT_OURS and not f.endswith("_cache")]
-        yield from (path for name in names if (path := Path(folder, name)).is_file())
+        if Path(folder) == ROOT:
+            folders[:] = [f for f in folders if f not in _NOT_OURS and not f.endswith("_cache")]
+        yield from filter(Path.is_file, (Path(folder, name) for name in names))
 
 
 def check(*command: str | Path) -> None:

@@ -35,23 +35,23 @@ class KVCache(NamedTuple):
 
 
 class CacheUpdate:
-    """One pass over new tokens. Each layer adds its keys and values to `slots`."""
+    """One pass over new tokens. Each layer adds its keys and values to `cache`."""
 
     def __init__(self, before: KVCache, new: Int[Array, "batch time"]):
         self.places = before.filled + jnp.arange(new.shape[1])
         tokens = jax.lax.dynamic_update_slice_in_dim(before.tokens, new, before.filled, 1)
-        self.slots = KVCache([*before.keys], [*before.values], tokens, before.filled + new.shape[1])
+        self.cache = KVCache([*before.keys], [*before.values], tokens, before.filled + new.shape[1])
         self._start = before.filled + before.keys[0].shape[2] - tokens.shape[1]
 
     def positions(self) -> Int[Array, "batch time"]:
-        return (self.slots.tokens >= 0).cumsum(axis=1)[:, self.places] - 1
+        return (self.cache.tokens >= 0).cumsum(axis=1)[:, self.places] - 1
 
     def visible(self) -> Bool[Array, "batch time slot"]:
-        tokens = self.slots.tokens
+        tokens = self.cache.tokens
         return (jnp.arange(tokens.shape[1]) <= self.places[:, None]) & (tokens >= 0)[:, None]
 
     def remember(self, layer: int, keys: Heads, values: Heads) -> tuple[Heads, Heads]:
         """Returns all of that layer's keys and values."""
-        for kept, new in ((self.slots.keys, keys), (self.slots.values, values)):
+        for kept, new in ((self.cache.keys, keys), (self.cache.values, values)):
             kept[layer] = jax.lax.dynamic_update_slice_in_dim(kept[layer], new, self._start, 2)
-        return self.slots.keys[layer], self.slots.values[layer]
+        return self.cache.keys[layer], self.cache.values[layer]

@@ -108,7 +108,7 @@ def test_bfloat16_reaches_the_vocabularys_products_and_changes_little():
     (narrow, narrow_grads), (wide, wide_grads) = (
         step(parameters, x) for x in ("bfloat16", "float32")
     )
-    assert narrow == pytest.approx(wide, rel=1e-3)
+    assert float(narrow) == pytest.approx(float(wide), rel=1e-3)
     for name in ("words", "output_bias", "head.kernel"):
         error = np.linalg.norm(narrow_grads[name] - wide_grads[name])
         assert error < 0.02 * np.linalg.norm(wide_grads[name])
