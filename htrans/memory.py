@@ -3,19 +3,21 @@
 With `memory_shift`, a key is read with the next slot's value: what followed a place like this one.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from longloom.common.nn.layers import take_rows
 from longloom.htrans.attention import Heads, KeysAndValues, attend, hiding
 from longloom.htrans.config import ModelConfig
 
 _MOST_QUERIES = 64  # At a time, which bounds the scores held to this many rows of the ring.
+_RUN_LENGTH = 16
 
 
 class Ring(NamedTuple):
@@ -49,17 +51,19 @@ def written(ring: Ring, pairs: KeysAndValues) -> Ring:
 
 def nearest(config: ModelConfig, ring: Ring, queries: Heads) -> Int[Array, "batch head time k"]:
     """Returns slots: the k best, or the best of each of k groups, which is much quicker."""
-    k = config.neighbors
-    scores = jnp.einsum("bhtd,bhmd->bhtm", jax.lax.stop_gradient(queries), ring.pairs.keys)
-    scores = jnp.where(_readable(config, ring, jnp.arange(scores.shape[-1])), scores, -jnp.inf)
-    if config.retrieval == "exact":
-        return jax.lax.top_k(scores, k)[1]
-    groups = scores.reshape(*scores.shape[:-1], -1, k)
-    # Two plain reductions, as XLA's argmax does not use the CPU's vector units.
-    is_best = groups == groups.max(axis=-2, keepdims=True)
-    places = jnp.arange(groups.shape[-2], dtype=jnp.float32)[:, None]
-    first = jnp.where(is_best, places, groups.shape[-2] - 1).min(axis=-2)
-    return first.astype(jnp.int32) * k + jnp.arange(k)
+
+    def one_row(row: tuple[Ring, Array]) -> Array:
+        ring, queries = row
+        scores = queries @ ring.pairs.keys.mT
+        scores = jnp.where(_readable(config, ring, jnp.arange(scores.shape[-1])), scores, -jnp.inf)
+        if config.retrieval == "exact":
+            return jax.lax.top_k(scores, config.neighbors)[1]
+        return _best_of_groups(scores, config.neighbors)
+
+    rows = jax.lax.stop_gradient((ring, queries))
+    if jax.default_backend() == "cpu":  # One row's scores stay in the cache.
+        return jax.lax.map(one_row, rows)
+    return jax.vmap(one_row)(rows)
 
 
 def recall(config: ModelConfig, ring: Ring, selecting: Heads, weighing: Heads) -> Heads:
@@ -85,9 +89,26 @@ def recall(config: ModelConfig, ring: Ring, selecting: Heads, weighing: Heads) -
     return jnp.moveaxis(jax.lax.map(one_block, tuple(both)), 0, 2).reshape(selecting.shape)
 
 
-def _readable(config: ModelConfig, ring: Ring, slots: Array) -> Bool[Array, "batch head time k"]:
-    filled = slots < ring.filled[:, None, None, None]
+def _best_of_groups(scores: Float[Array, "*rest slot"], k: int) -> Int[Array, "*rest k"]:
+    """Slot i is in group i % k. Finds each group's best run of slots, and then the best in it."""
+    length = math.gcd(scores.shape[-1] // k, _RUN_LENGTH)
+    runs = scores.reshape(*scores.shape[:-1], -1, length, k)
+    run = _argmax(functools.reduce(jnp.maximum, jnp.unstack(runs, axis=-2)))
+    inside = jnp.take_along_axis(runs, run[..., None, None, :], -3, mode="promise_in_bounds")
+    return (run * length + _argmax(inside.squeeze(-3))) * k + jnp.arange(k)
+
+
+def _argmax(scores: Float[Array, "*rest place k"]) -> Int[Array, "*rest k"]:
+    """Two plain reductions, as XLA's own does not use the CPU's vector units."""
+    count = scores.shape[-2]
+    is_best = scores == scores.max(axis=-2, keepdims=True)
+    places = jnp.arange(count, dtype=jnp.float32)[:, None]
+    return jnp.where(is_best, places, count - 1).min(axis=-2).astype(jnp.int32)
+
+
+def _readable(config: ModelConfig, ring: Ring, slots: Array) -> Bool[Array, "*batch head time k"]:
+    filled = slots < ring.filled[..., None, None, None]
     if not config.memory_shift:
         return filled
     newest = (ring.next_slot - 1) % config.memory_size  # What follows it is not written yet.
-    return filled & (slots != newest[:, None, None, None])
+    return filled & (slots != newest[..., None, None, None])

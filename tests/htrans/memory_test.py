@@ -47,6 +47,20 @@ def test_retrieval_equals_brute_force_and_finds_a_planted_key(retrieval, filled)
     assert (slots[:, :, 0] == 5).any(axis=-1).all()
 
 
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+@pytest.mark.parametrize("size", [24, 192, 256])
+def test_a_large_memory_gives_the_first_best_slot_of_each_group(size, backend, monkeypatch):
+    config = dataclasses.replace(SMALL, memory_size=size)
+    keys, queries = np.round(unit(0, size)), np.round(unit(1, 9))  # Many scores are equal.
+    filled = np.int32([size, size - 8])
+    ring = memory.Ring(KeysAndValues(keys, keys), filled % size, filled)
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    for row, slots in enumerate(memory.nearest(config, ring, queries)):
+        scores = queries[row] @ keys[row, :, : filled[row]].mT
+        expected = 4 * scores.reshape(2, 9, -1, 4).argmax(axis=2) + np.arange(4)
+        np.testing.assert_array_equal(slots, expected)
+
+
 @pytest.mark.parametrize("retrieval", ["exact", "grouped"])
 def test_with_every_slot_a_neighbour_it_is_dense_attention(retrieval):
     config = dataclasses.replace(SMALL, retrieval=retrieval, neighbors=16)
