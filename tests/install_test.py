@@ -26,7 +26,8 @@ def shell(tmp_path_factory):
         return outputs(parent, names) if Path(parent) == CHECKOUT else []
 
     shutil.copytree(CHECKOUT, folder / "source", symlinks=True, ignore=ignored)
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    from_launcher = "PYTHONPATH", "LONGLOOM_RUNFILES"
+    environment = {name: value for name, value in os.environ.items() if name not in from_launcher}
     environment["PATH"] = f"{folder / 'venv' / 'bin'}:{environment['PATH']}"
 
     def run(*command, status=0):
