@@ -8,6 +8,7 @@ from longloom.common.nn.layers import ACTIVATIONS
 from longloom.common.nn.ngrams import check_ngrams
 from longloom.common.training.config import RunConfig
 from longloom.datasets.text.matches import Matching
+from longloom.datasets.text.wrapping import Wrapping, check_wrap_ids
 
 FAMILY = "htrans"
 QUIRKS = (
@@ -39,6 +40,8 @@ class ModelConfig:
     ngram_rows: int = 8192
     matches: tuple[int, ...] = ()
     match_depth: int = 8
+    unwrap: bool = False
+    wrap_ids: tuple[int, ...] = ()
     zero_outputs: bool = False
     quirks: tuple[str, ...] = ()
 
@@ -87,6 +90,7 @@ class ModelConfig:
                 f"model.{name}={getattr(self, name)} is outside model.layers={self.layers}.",
             )
         check_ngrams(self.ngrams, self.ngram_rows, self.width)
+        check_wrap_ids(self.wrap_ids, self.vocab_size)
         if self.matching:
             self.matching.check()
         self._check_windows()
@@ -100,7 +104,11 @@ class ModelConfig:
 
     @property
     def matching(self) -> Matching | None:
-        return Matching(self.matches, self.match_depth) if self.matches else None
+        return Matching(self.matches, self.match_depth, self.wrapping) if self.matches else None
+
+    @property
+    def wrapping(self) -> Wrapping | None:
+        return Wrapping(*self.wrap_ids) if self.unwrap and self.wrap_ids else None
 
     @property
     def stretch(self) -> int:

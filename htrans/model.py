@@ -1,5 +1,6 @@
 """The decoder: Transformer-XL with a sliding window, kNN memory and block recurrence."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +13,7 @@ from longloom.common.language.network import next_token_losses
 from longloom.common.nn import match_index
 from longloom.common.nn.blocks import TimeBlock
 from longloom.common.nn.layers import table, upcast
+from longloom.common.nn.lines import Line, LineEmbedding, unknown_line
 from longloom.common.nn.match_index import Candidates, MatchIndex
 from longloom.common.nn.match_model import MatchEmbedding, MatchMixture, Prediction
 from longloom.common.nn.ngrams import Ngrams, Recent
@@ -34,6 +36,7 @@ class Context(NamedTuple):
     begun: Bool[Array, " batch"]
     """False in a row that has read nothing yet."""
     recent: Recent | None
+    line: Line | None
 
 
 class Cache(NamedTuple):
@@ -44,6 +47,7 @@ class Cache(NamedTuple):
     pending: list[KeysAndValues]
     offered: list[KeysAndValues | None]
     recent: Recent | None
+    line: Line | None
     matches: MatchIndex | None
 
 
@@ -59,16 +63,17 @@ class Decoder(nnx.Module):
         zero = config.zero_outputs
         self.out = None if config.tied_output else dense(embed, vocab, dtype, rngs, zero=zero)
         sizes = config.ngrams, config.ngram_rows, config.width
-        self.ngrams = Ngrams(*sizes, rngs) if config.ngrams else None
+        self.ngrams = Ngrams(*sizes, config.wrapping, rngs) if config.ngrams else None
         matching, width = config.matching, config.width
         self.matches = matching and MatchEmbedding(matching, config.vocab_size, width, dtype, rngs)
+        self.lines = config.wrapping and LineEmbedding(config.wrapping.line_break, width, rngs)
         self.mixture = matching and MatchMixture(matching, width, dtype, rngs)
 
     def empty_context(self, batch: int) -> Context:
         recent = self.ngrams.nothing_yet(batch) if self.ngrams else None
-        return Context(
-            [layer.empty(batch) for layer in self.layers], jnp.zeros(batch, bool), recent
-        )
+        line = unknown_line(batch) if self.lines else None
+        layers = [layer.empty(batch) for layer in self.layers]
+        return Context(layers, jnp.zeros(batch, bool), recent, line)
 
     def near_context(self, context: Context) -> Context:
         """Keeps the windows, and forgets the memory and the recurrent state."""
@@ -103,7 +108,8 @@ class Decoder(nnx.Module):
         config, start = self.config, start | ~context.begun
         carried = self._begun(jax.lax.stop_gradient(context.layers), start)
         places = jnp.arange(config.segment)
-        x, recent = self._embed(inputs, places, _recent(context, start), candidates)
+        recent, line = _recent(context, start), _line(context, start)
+        x, recent, line = self._embed(inputs, places, recent, line, candidates)
 
         def one_stretch(carried: list[Carried], inputs: Any) -> Any:
             x, number = inputs
@@ -123,7 +129,7 @@ class Decoder(nnx.Module):
             carried, out = jax.lax.scan(one_stretch, carried, stretches, unroll=unroll)
             x = out.swapaxes(0, 1).reshape(x.shape)
         prediction = self._head(x, rngs.fork(0), candidates)
-        return prediction, Context(carried, jnp.ones_like(start), recent)
+        return prediction, Context(carried, jnp.ones_like(start), recent, line)
 
     def score(
         self, tokens: Int[Array, "batch time"], real: Bool[Array, "batch time"]
@@ -148,7 +154,8 @@ class Decoder(nnx.Module):
         index = match_index.empty_index(matching, batch, capacity + 1)
         if "no_start_token" in self.config.quirks:  # The first token comes without a prediction.
             index, _ = match_index.read(matching, index, jnp.zeros((batch, 1), jnp.int32))
-        return Cache(jnp.int32(0), carried, pending, self._offered(carried), context.recent, index)
+        offered = self._offered(carried)
+        return Cache(jnp.int32(0), carried, pending, offered, context.recent, context.line, index)
 
     def prefill(self, inputs: Int[Array, "batch segment"], cache: Cache) -> Cache:
         """Reads a whole segment of a prompt at once. The cache must be at a segment's border."""
@@ -157,12 +164,15 @@ class Decoder(nnx.Module):
     def _read(self, cache: Cache, inputs: Int[Array, "batch segment"]) -> tuple[Cache, Logits]:
         index, candidates = match_index.read(self.config.matching, cache.matches, inputs)
         start = jnp.full(len(inputs), cache.position == 0)
-        context = Context(cache.layers, ~start, cache.recent)
+        context = Context(cache.layers, ~start, cache.recent, cache.line)
         logits, context = self(inputs, start, context, RowRngs.fixed(len(inputs)), candidates)
         carried = self._begun(context.layers, jnp.zeros_like(start))
         position = cache.position + self.config.segment
         offered = self._offered(carried)
-        return Cache(position, carried, cache.pending, offered, context.recent, index), logits
+        cache = Cache(
+            position, carried, cache.pending, offered, context.recent, context.line, index
+        )
+        return cache, logits
 
     def decode(
         self, previous: Int[Array, " batch"], cache: Cache
@@ -170,7 +180,9 @@ class Decoder(nnx.Module):
         config, position = self.config, cache.position
         index, candidates = match_index.read(config.matching, cache.matches, previous[:, None])
         places = position[None] % config.segment
-        x, recent = self._embed(previous[:, None], places, cache.recent, candidates)
+        x, recent, line = self._embed(
+            previous[:, None], places, cache.recent, cache.line, candidates
+        )
         place = position % config.stretch
         visible = self._past_visible(jnp.full(len(previous), position >= config.window))
         pending = []
@@ -185,7 +197,9 @@ class Decoder(nnx.Module):
             cache._replace(pending=pending, matches=None),  # A branch would copy the index.
         )
         logits = self._head(x, RowRngs.fixed(len(previous)), candidates).logits()[:, 0]
-        return logits, cache._replace(position=position + 1, recent=recent, matches=index)
+        return logits, cache._replace(
+            position=position + 1, recent=recent, line=line, matches=index
+        )
 
     def _end_window(self, cache: Cache, visible: Rows | None) -> Cache:
         config, done = self.config, cache.position % self.config.stretch + 1
@@ -239,17 +253,21 @@ class Decoder(nnx.Module):
         tokens: Int[Array, "batch time"],
         places: Int[Array, " time"],
         recent: Recent | None,
+        line: Line | None,
         candidates: Candidates | None,
-    ) -> tuple[Stream, Recent | None]:
+    ) -> tuple[Stream, Recent | None, Line | None]:
         config, x = self.config, self.embedding[...][tokens]
         if config.absolute_positions:
             x += positions.sinusoids(config.segment, config.width)[places]
         if self.ngrams:
             spelled, recent = self.ngrams(tokens, recent)
             x += spelled
+        if self.lines:
+            placed, line = self.lines(tokens, line)
+            x += placed
         if self.matches:
             x += self.matches(candidates)
-        return x, recent
+        return x, recent, line
 
     def _head(self, x: Stream, rngs: RowRngs, candidates: Candidates | None) -> Prediction:
         config = self.config
@@ -270,6 +288,12 @@ class Decoder(nnx.Module):
 
 def _recent(context: Context, start: Rows) -> Recent | None:
     return None if context.recent is None else context.recent * ~start[:, None]
+
+
+def _line(context: Context, start: Rows) -> Line | None:
+    if context.line is None:
+        return None
+    return jax.tree.map(functools.partial(jnp.where, start), unknown_line(len(start)), context.line)
 
 
 def abstract_model(config: ModelConfig, dtype: DTypeLike = jnp.float32) -> AbstractModel[Decoder]:

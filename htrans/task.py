@@ -19,7 +19,7 @@ from longloom.common.language.generation import generate
 from longloom.common.language.network import LanguageModel
 from longloom.common.language.sampling import Sampling
 from longloom.common.language.tally import summarize
-from longloom.common.language.task import LanguageTask
+from longloom.common.language.task import LanguageTask, with_wrap_ids
 from longloom.common.nn import ngrams
 from longloom.common.nn.parameters import AbstractModel, Parameters
 from longloom.common.nn.rngs import RowRngs
@@ -67,6 +67,7 @@ class HtransTask(LanguageTask):
             pretrained = meliad_format.open_checkpoint(load_dir, config)
             tokenizer = tokenizer or meliad_format.usual_tokenizer(config)
         super().__init__(config, pretrained, tokenizer=tokenizer, **text)
+        self.config = with_wrap_ids(self.config, self.splits.tokenizer)
         model, data, training = self.config.model, config.data, config.training
         self.abstract_model = abstract_model(model, hardware.dtype)
         corpus = self.splits.train

@@ -10,6 +10,7 @@ from longloom.common.nn.ngrams import check_ngrams
 from longloom.common.training.config import RunConfig
 from longloom.datasets.text.matches import Matching
 from longloom.datasets.text.rows import PACKINGS
+from longloom.datasets.text.wrapping import Wrapping, check_wrap_ids
 
 FAMILY = "reformer"
 
@@ -32,6 +33,8 @@ class ModelConfig:
     ngram_rows: int = 8192
     matches: tuple[int, ...] = ()
     match_depth: int = 8
+    unwrap: bool = False
+    wrap_ids: tuple[int, ...] = ()
 
     positions: str = "axial"
     max_length: int = 65_536
@@ -61,6 +64,7 @@ class ModelConfig:
         require_fraction("model", self, "dropout", "local_dropout", "lsh_dropout")
         require_choice("model.activation", self.activation, ACTIVATIONS)
         check_ngrams(self.ngrams, self.ngram_rows, self.width)
+        check_wrap_ids(self.wrap_ids, self.vocab_size)
         if self.matching:
             self.matching.check()
         self._check_attention()
@@ -68,7 +72,11 @@ class ModelConfig:
 
     @property
     def matching(self) -> Matching | None:
-        return Matching(self.matches, self.match_depth) if self.matches else None
+        return Matching(self.matches, self.match_depth, self.wrapping) if self.matches else None
+
+    @property
+    def wrapping(self) -> Wrapping | None:
+        return Wrapping(*self.wrap_ids) if self.unwrap and self.wrap_ids else None
 
     @property
     def kinds(self) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from longloom.common.nn import match_index
 from longloom.common.nn.layers import drop, table
+from longloom.common.nn.lines import Line, LineEmbedding, unknown_line
 from longloom.common.nn.match_index import Candidates, MatchIndex
 from longloom.common.nn.match_model import MatchEmbedding
 from longloom.common.nn.ngrams import Ngrams, Recent
@@ -42,6 +43,7 @@ class Cache(NamedTuple):
     draws: Draws
     sublayers: list[Any]
     recent: Recent | None
+    line: Line | None
     matches: MatchIndex | None
 
 
@@ -61,9 +63,10 @@ class Reformer(nnx.Module):
         self.layers = nnx.List([Layer(kind, config, dtype, rngs) for kind in config.kinds])
         self.head = Head(config, dtype, rngs)
         sizes = config.ngrams, config.ngram_rows, config.width
-        self.ngrams = Ngrams(*sizes, rngs) if config.ngrams else None
+        self.ngrams = Ngrams(*sizes, config.wrapping, rngs) if config.ngrams else None
         matching, width = config.matching, config.width
         self.matches = matching and MatchEmbedding(matching, config.vocab_size, width, dtype, rngs)
+        self.lines = config.wrapping and LineEmbedding(config.wrapping.line_break, width, rngs)
 
     @property
     def sublayers(self) -> list[Sublayer]:
@@ -112,7 +115,8 @@ class Reformer(nnx.Module):
         caches = [half.empty_cache(batch, capacity) for half in self.sublayers]
         recent = self.ngrams.nothing_yet(batch) if self.ngrams else None
         index = match_index.empty_index(self.config.matching, batch, capacity)
-        return Cache(jnp.int32(0), self.draw(RowRngs.fixed(batch)), caches, recent, index)
+        line = unknown_line(batch) if self.lines else None
+        return Cache(jnp.int32(0), self.draw(RowRngs.fixed(batch)), caches, recent, line, index)
 
     def prefill(self, previous: Tokens, cache: Cache) -> Cache:
         def read(cache: Cache, ids: Array) -> tuple[Cache, None]:
@@ -126,14 +130,16 @@ class Reformer(nnx.Module):
         """Returns the logits of the next token. At the first position, `previous` is id 0."""
         position, draws, caches = cache.position, cache.draws, []
         index, candidates = match_index.read(self.config.matching, cache.matches, previous[:, None])
-        x, recent = self._embed(previous[:, None], position[None], draws, candidates, cache.recent)
+        x, recent, line = self._embed(
+            previous[:, None], position[None], draws, candidates, cache.recent, cache.line
+        )
         streams = Pair(x, x)
         for half, drawn, kept in zip(self.sublayers, draws.sublayers, cache.sublayers, strict=True):
             out, kept = half.decode(streams.x, position, drawn, kept)
             streams = Pair(streams.x, streams.total + out)
             caches.append(kept)
         logits = self.head(streams, None, candidates).logits()[:, 0]
-        return logits, Cache(position + 1, draws, caches, recent, index)
+        return logits, Cache(position + 1, draws, caches, recent, line, index)
 
     def _inputs(self, tokens: Tokens, real: Mask) -> Tokens:
         shifted = jnp.pad(jnp.where(real, tokens, 0)[:, :-1], ((0, 0), (1, 0)))
@@ -155,7 +161,7 @@ class Reformer(nnx.Module):
         self.config.require_fits(tokens.shape[1], "A row")
         inputs = self._inputs(tokens, real)
         length = inputs.shape[1]
-        x, _ = self._embed(inputs, jnp.arange(length), draws, candidates)
+        x, _, _ = self._embed(inputs, jnp.arange(length), draws, candidates)
         stack = stored_stack if self._stores(tokens) else reversible_stack
         return stack(self.sublayers, x, _pad(real, length)[..., None], draws.sublayers)
 
@@ -169,17 +175,21 @@ class Reformer(nnx.Module):
         draws: Draws,
         candidates: Candidates | None,
         recent: Recent | None = None,
-    ) -> tuple[Stream, Recent | None]:
+        line: Line | None = None,
+    ) -> tuple[Stream, Recent | None, Line | None]:
         x = self.embedding[...][tokens]
         if self.ngrams:
             spelled, recent = self.ngrams(tokens, recent)
             x += spelled
+        if self.lines:
+            placed, line = self.lines(tokens, line)
+            x += placed
         if self.matches:
             x += self.matches(candidates)
         x = drop(x, draws.embedding)
         if self.positions is not None:
             x += drop(self.positions(positions), draws.positions)
-        return x, recent
+        return x, recent, line
 
 
 def abstract_model(config: ModelConfig, dtype: DTypeLike = jnp.float32) -> AbstractModel[Reformer]:

@@ -10,8 +10,9 @@ _DEFAULT = {
     "model.layers": 3,
     "model.attention": ("local", "lsh", "local"),
     "model.ngrams": 8,
-    "model.ngram_rows": 32_768,
-    "model.matches": (2, 3, 4, 5, 7, 10, 16, 32),
+    "model.ngram_rows": 65_536,
+    "model.matches": (2, 3, 4, 5, 6, 8, 11, 16, 32),
+    "model.unwrap": True,
     "model.heads": 4,
     "model.key_size": 32,
     "model.value_size": 32,
@@ -40,7 +41,9 @@ _DEFAULT = {
 # Without matches, LSH is the only way to far context, and it needs long rows from the start.
 _LSH = {
     **_DEFAULT,
+    "model.ngram_rows": 32_768,
     "model.matches": (),
+    "model.unwrap": False,
     "model.lsh_buckets": (64,),
     "data.short_share": 0.0,
 }

@@ -8,7 +8,7 @@ from jaxtyping import Array
 from longloom.common.base.files import PathLike
 from longloom.common.hardware import Hardware
 from longloom.common.language.evaluation import dev_evaluator
-from longloom.common.language.task import LanguageTask
+from longloom.common.language.task import LanguageTask, with_wrap_ids
 from longloom.common.nn import ngrams
 from longloom.common.nn.parameters import AbstractModel, Parameters
 from longloom.common.nn.rngs import RowRngs
@@ -37,8 +37,9 @@ class ReformerTask(LanguageTask):
         super().__init__(
             config, None if init_from is None else open_run(PRESETS, init_from), **text
         )
+        self.config = with_wrap_ids(self.config, self.splits.tokenizer)
         self.abstract_model = abstract_model(self.config.model, hardware.dtype)
-        self._matches = find_matches(self.splits.train, config.model.matching)
+        self._matches = find_matches(self.splits.train, self.config.model.matching)
         self.sparse = [ngrams.TABLE] if config.model.ngrams else []
         data = config.data
         if data.short_share and data.short_length < data.sequence_length:

@@ -11,6 +11,7 @@ from longloom.common.base.files import PathLike
 from longloom.common.training.pretrained import Pretrained
 from longloom.common.training.task import Task
 from longloom.datasets.text.opening import open_splits
+from longloom.tokenize.byte_level import ByteTokenizer
 from longloom.tokenize.tokenizer import Tokenizer
 
 _EXCERPT_TOKENS = 4096
@@ -54,3 +55,11 @@ class LanguageTask(Task):
 
     def save_assets(self, folder: Path) -> None:
         self.splits.tokenizer.save(folder / "tokenizer")
+
+
+def with_wrap_ids(config: Any, tokenizer: Tokenizer) -> Any:
+    """For a model with `unwrap`. Only among bytes is a space always a token of its own."""
+    if config.model.unwrap and not config.model.wrap_ids and isinstance(tokenizer, ByteTokenizer):
+        ids = tuple(tokenizer.encode("\n ").tolist())
+        return settings.override(config, {"model.wrap_ids": ids})
+    return config

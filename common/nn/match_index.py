@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Int, UInt32
 
 from longloom.datasets.text.matches import MULTIPLIERS, NO_MATCH, REACH, Matching
+from longloom.datasets.text.wrapping import unwrapped
 
 Candidates = Int[Array, "*rest candidates"]
 _NOWHERE = -1
@@ -76,7 +77,8 @@ def _advance(
     position = index.position[:, None]
     place = position % size
     first = position - place  # Whatever lies before is forgotten.
-    recent = jnp.concatenate([previous[:, None].astype(jnp.uint32), index.recent[:, :-1]], axis=1)
+    newest = unwrapped(matching.wrapping, previous[:, None]).astype(jnp.uint32)
+    recent = jnp.concatenate([newest, index.recent[:, :-1]], axis=1)
     recent = jnp.where(place == 0, 0, recent)
     products = recent * MULTIPLIERS[: recent.shape[1]]
     hashes = jnp.stack(

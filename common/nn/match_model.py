@@ -15,6 +15,7 @@ from jaxtyping import Array, Float, Int
 from longloom.common.nn.layers import linear, table, upcast
 from longloom.common.nn.match_index import Candidates
 from longloom.datasets.text.matches import NO_MATCH, Matching
+from longloom.datasets.text.wrapping import Wrapping, unwrapped
 
 Logits = Float[Array, "*rest vocab"]
 
@@ -31,6 +32,7 @@ class Prediction(NamedTuple):
     own: Logits
     shares: Float[Array, "*rest own_and_candidates"] | None = None
     candidates: Candidates | None = None
+    wrapping: Wrapping | None = None
 
     def logits(self) -> Logits:
         if self.shares is None or self.candidates is None:
@@ -38,8 +40,13 @@ class Prediction(NamedTuple):
         probs, size = self.shares[..., :1] * jax.nn.softmax(self.own), self.own.shape[-1]
         starts = size * jnp.arange(probs.size // size).reshape(*probs.shape[:-1], 1)
         places = starts + jnp.maximum(self.candidates, 0)
-        mixed = probs.ravel().at[places].add(self.shares[..., 1:], mode="promise_in_bounds")
-        return jnp.log(mixed.reshape(probs.shape) + _LEAST_PROB)
+        pointed = jnp.zeros(probs.size, probs.dtype)
+        pointed = pointed.at[places].add(self.shares[..., 1:], mode="promise_in_bounds")
+        pointed = pointed.reshape(probs.shape)
+        if self.wrapping:
+            ids = jnp.arange(size)
+            pointed = pointed[..., unwrapped(self.wrapping, ids)] * self._parts(ids)
+        return jnp.log(probs + pointed + _LEAST_PROB)
 
     def losses(self, labels: Int[Array, "*rest"]) -> Float[Array, "*rest"]:
         """Returns the mixture's loss, with a gradient that also teaches the layers on their own.
@@ -49,10 +56,22 @@ class Prediction(NamedTuple):
         own = optax.softmax_cross_entropy_with_integer_labels(self.own, labels)
         if self.shares is None or self.candidates is None:
             return own
-        pointed = self.shares[..., 1:].sum(axis=-1, where=self.candidates == labels[..., None])
+        ids = labels[..., None]
+        right = self.candidates == unwrapped(self.wrapping, ids)
+        pointed = self.shares[..., 1:].sum(axis=-1, where=right)
+        if self.wrapping:
+            pointed *= self._parts(ids)[..., 0]
         mixed = -jnp.log(self.shares[..., 0] * jnp.exp(-own) + pointed + _LEAST_PROB)
         towards_own = _OWN_LOSS_SHARE * (own - mixed)
         return mixed + (towards_own - jax.lax.stop_gradient(towards_own))
+
+    def _parts(self, ids: Int[Array, "*#rest ids"]) -> Float[Array, "*rest ids"]:
+        """A candidate that is a space may come as a line break. The layers say how likely it is."""
+        assert self.wrapping
+        line_break, space = self.wrapping
+        odds = (self.own[..., line_break] - self.own[..., space])[..., None]
+        unbroken = jnp.where(ids == space, jax.nn.sigmoid(-odds), 1)
+        return jnp.where(ids == line_break, jax.nn.sigmoid(odds), unbroken)
 
 
 class MatchEmbedding(nnx.Module):
@@ -69,7 +88,8 @@ class MatchEmbedding(nnx.Module):
     def __call__(self, candidates: Candidates | None) -> Float[Array, "*rest width"]:
         assert candidates is not None
         latest = candidates[..., :: self.matching.depth]
-        features = self.evidence[...][_evidence(self.matching, candidates)]
+        evidence = _evidence(self.matching, unwrapped(self.matching.wrapping, candidates))
+        features = self.evidence[...][evidence]
         features += self.tokens[...][latest - NO_MATCH]
         return _EMBEDDING_GAIN * upcast(self.out(features.reshape(*candidates.shape[:-1], -1)))
 
@@ -88,13 +108,15 @@ class MatchMixture(nnx.Module):
         self, hidden: Float[Array, "*rest width"], logits: Logits, candidates: Candidates | None
     ) -> Prediction:
         assert candidates is not None
+        candidates = unwrapped(self.matching.wrapping, candidates)
         exists, evidence = candidates != NO_MATCH, _evidence(self.matching, candidates)
         longest = jnp.where(exists[..., :: self.matching.depth], evidence, 0).max(axis=-1)
         by_order = _FIRST_POINTER_LOGIT + upcast(self.gates(hidden)) + self.by_longest[...][longest]
         pointers = (by_order[..., None] + self.by_evidence[...][evidence]).reshape(exists.shape)
         pointers = jnp.where(exists, pointers, -jnp.inf)
         own = jnp.zeros_like(pointers[..., :1])
-        return Prediction(logits, jax.nn.softmax(jnp.concatenate([own, pointers], -1)), candidates)
+        shares = jax.nn.softmax(jnp.concatenate([own, pointers], -1))
+        return Prediction(logits, shares, candidates, self.matching.wrapping)
 
 
 def _kinds_of_evidence(matching: Matching) -> int:

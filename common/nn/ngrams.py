@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from longloom.common.base.errors import require
 from longloom.common.nn.layers import LookedUp, table
+from longloom.datasets.text.wrapping import Wrapping, unwrapped
 
 _MULTIPLIER = 0x9E3779B1  # 2**32 over the golden ratio.
 TABLE = "ngrams.table"
@@ -19,8 +20,10 @@ Recent = Int[Array, "batch ngrams"]
 class Ngrams(nnx.Module):
     """Runs of 2, 3 and on to `count` + 1 tokens fill one slice of the stream each."""
 
-    def __init__(self, count: int, rows: int, width: int, rngs: nnx.Rngs):
-        self.count, self.rows = count, rows
+    def __init__(
+        self, count: int, rows: int, width: int, wrapping: Wrapping | None, rngs: nnx.Rngs
+    ):
+        self.count, self.rows, self.wrapping = count, rows, wrapping
         self.table = table(("vocab", count * rows), width // count, rngs, 0.0)
 
     def nothing_yet(self, batch: int) -> Recent:
@@ -40,6 +43,7 @@ class Ngrams(nnx.Module):
     ) -> tuple[Int[Array, "batch time ngrams"], Recent]:
         count, size, time = self.count, self.rows, tokens.shape[1]
         recent = self.nothing_yet(len(tokens)) if recent is None else recent
+        tokens = unwrapped(self.wrapping, tokens)
         known = jnp.concatenate([recent, tokens], axis=1)
         hashed, rows = _mixed(tokens.astype(jnp.uint32)), []
         for i in range(count):

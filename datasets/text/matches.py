@@ -14,6 +14,7 @@ from longloom.common.base.cache import cache_folder
 from longloom.common.base.errors import require
 from longloom.common.base.logs import ThrottledLog
 from longloom.datasets.text.corpus import Corpus, count_within
+from longloom.datasets.text.wrapping import Wrapping, unwrapped
 
 NO_MATCH = -1
 REACH = 1 << 21
@@ -27,6 +28,7 @@ class Matching(NamedTuple):
     orders: tuple[int, ...]
     depth: int
     """How many of the latest places count, for each order."""
+    wrapping: Wrapping | None = None
 
     @property
     def size(self) -> int:
@@ -53,7 +55,7 @@ class Matches:
         with tempfile.TemporaryFile(dir=cache_folder("matches")) as file:
             for block in np.split(np.arange(len(offsets) - 1), blocks):
                 progress.tell(f"Found the matches of {offsets[block[0]]:,} tokens.")
-                file.write(_link(self._spans.select(block), matching.orders).data)
+                file.write(_link(self._spans.select(block), matching).data)
             file.flush()
             self._table = np.asarray(np.memmap(file, np.int32, "r"))
 
@@ -82,12 +84,13 @@ def find_matches(
     return Matches(corpus, matching, reach) if matching else None
 
 
-def _link(spans: Corpus, orders: tuple[int, ...]) -> np.ndarray:
+def _link(spans: Corpus, matching: Matching) -> np.ndarray:
     """Returns a row for each position: how far back each order's link goes, or 0, and its token."""
-    tokens = spans.read(0, spans.size).astype(np.uint32)
+    orders = matching.orders
     within = count_within(spans.stops - spans.starts).astype(np.int32)
     table = np.zeros((len(orders) + 1, spans.size), np.int32)
-    table[-1] = tokens
+    table[-1] = spans.read(0, spans.size)
+    tokens = unwrapped(matching.wrapping, table[-1]).astype(np.uint32)
     hashes = np.zeros_like(tokens)
     for order in range(1, orders[-1] + 1):
         earlier = np.where(within[order:] >= order, tokens[:-order], 0)

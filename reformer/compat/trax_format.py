@@ -182,7 +182,7 @@ def _gin_text(config: ModelConfig) -> str:
         f"Trax's ReformerLM has no counterpart to model.positions={config.positions!r} with "
         f"model.activation={config.activation!r}. The `book` and `base` presets can be exported.",
     )
-    for name in ("ngrams", "matches", "lsh_shift"):
+    for name in ("ngrams", "matches", "unwrap", "lsh_shift"):
         require(not getattr(config, name), f"Trax's ReformerLM has no counterpart to model.{name}.")
     values = {f"model.{name}": value for name, value in settings.flatten(config).items()}
     kinds = {"local": "@trax.layers.SelfAttention", "lsh": "@trax.layers.LSHSelfAttention"}

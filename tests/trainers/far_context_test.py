@@ -22,6 +22,7 @@ from tests.trainers.families import assert_close, weights
 SHARED = {
     "model.matches": (2, 4, 8),
     "model.match_depth": 2,
+    "model.unwrap": True,
     "model.ngrams": 2,
     "model.ngram_rows": 64,
     "optimizer.sparse_rate": 1.0,
@@ -33,10 +34,16 @@ OWN = {
     "reformer": {"model.lsh_shift": True, "model.stored_tokens": 4096},
     "htrans": {"model.memory_layers": (-1,), "model.memory_shift": True, "data.sample_every": 0},
 }
+LETTERS = "abcdefghijklmnop"
 
 
 def letters(count, seed):
-    return "".join(np.random.default_rng(seed).choice(list("abcdefghijklmnop"), count))
+    return "".join(np.random.default_rng(seed).choice(list(LETTERS), count))
+
+
+def wrapped(text):
+    """Puts a space for each o, and a line break for each p."""
+    return text.replace("o", " ").replace("p", "\n")
 
 
 def tool_of(family, module):
@@ -130,8 +137,13 @@ def test_even_draws_from_sixteen_letters_cost_four_bits(losses, fails_on_a_leak)
     fails_on_a_leak(check)
 
 
+def test_a_run_knows_its_tokenizers_line_break_and_space(model):
+    wrapping = model.network(model.parameters).config.wrapping
+    assert model.tokenizer.decode(wrapping) == b"\n "
+
+
 def test_decoding_gives_what_scoring_gives_and_sums_to_one(model, losses, fails_on_a_leak):
-    text = 3 * letters(80, 3)
+    text = wrapped(3 * letters(80, 3))
     log_probs, ids = decoded(model, text)
     np.testing.assert_allclose(np.exp(log_probs).sum(axis=1), 1, atol=1e-5)
     own = -log_probs[np.arange(len(ids)), ids]
@@ -140,7 +152,7 @@ def test_decoding_gives_what_scoring_gives_and_sums_to_one(model, losses, fails_
 
 def test_no_token_moves_its_own_prediction_or_an_earlier_one(model, losses, fails_on_a_leak):
     text, t = 3 * letters(80, 4), 200
-    texts = [text[:t] + letter + letters(39, 5 + i) for i, letter in enumerate("abcdefghijklmnop")]
+    texts = [text[:t] + letter + letters(39, 5 + i) for i, letter in enumerate(LETTERS)]
     np.testing.assert_array_equal(*(decoded(model, x)[0][: t + 1] for x in texts[:2]))
 
     def check():

@@ -12,14 +12,15 @@ from longloom.common.nn import match_index
 from longloom.datasets.text import matches
 from longloom.datasets.text.corpus import Corpus
 from longloom.datasets.text.matches import Matches, Matching
+from longloom.datasets.text.wrapping import Wrapping
 
 MATCHING = Matching(orders=(1, 2, 5), depth=3)
 DOCUMENTS = st.lists(st.lists(st.integers(2, 4), min_size=1, max_size=60), min_size=1, max_size=4)
 
 
-def searched(document, reach=10**9):
+def searched(document, reach=10**9, same=None):
     """Before a document's start, all ids are 0."""
-    padded, rows = [0] * 5 + document, []
+    padded, rows = [0] * 5 + [(same or {}).get(x, x) for x in document], []
     for t in range(len(document)):
         for order in MATCHING.orders:
             context = padded[5 + t - order : 5 + t]
@@ -39,6 +40,16 @@ def test_a_corpus_has_the_matches_of_each_document_alone(documents, reach):
     corpus = corpus_of(documents)
     expected = np.concatenate([searched(document, reach or 10**9) for document in documents])
     np.testing.assert_array_equal(Matches(corpus, MATCHING, reach).read(0, corpus.size), expected)
+
+
+def test_a_line_break_matches_a_space_in_a_corpus_and_in_decoding():
+    matching = MATCHING._replace(wrapping=Wrapping(line_break=2, space=4))
+    document = np.random.default_rng(0).integers(2, 6, 200, np.int32)
+    expected = searched(document.tolist(), same={2: 4})
+    assert (expected != searched(document.tolist())).any()
+    np.testing.assert_array_equal(Matches(corpus_of([document]), matching).read(0, 200), expected)
+    index, previous = match_index.empty_index(matching, 1, 200), np.append(0, document[:-1])
+    np.testing.assert_array_equal(match_index.read(matching, index, previous[None])[1][0], expected)
 
 
 def test_a_held_out_end_has_no_matches_in_the_training_text():
