@@ -28,7 +28,7 @@ from longloom.common.training.pretrained import open_run
 from longloom.common.training.step import TrainStep
 from longloom.common.training.task import Task
 
-_SAMPLING = Sampling(temperature=0.6, top_p=0.9)
+_SAMPLING = Sampling(temperature=0.9, top_p=0.95)  # Colder, a model with matches repeats itself.
 _SHOWN_CHARACTERS, _JOINT = 300, "▶"
 _SETTING_FLAGS = {
     "training.steps": Flag("steps", int, "The total number of steps, those already done included."),

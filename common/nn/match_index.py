@@ -84,23 +84,13 @@ def _advance(
     hashes = jnp.stack(
         [products[:, :order].sum(1, jnp.uint32) for order in matching.orders], axis=1
     )
-
-    def is_anothers(slots: Array) -> Array:
-        held = index.latest[rows, columns, slots]
-        return (held >= first) & (index.hashes[rows, columns, held % size] != hashes)
-
-    slots = ((hashes ^ hashes >> 15) % (2 * size)).astype(jnp.int32)
-    slots = jax.lax.while_loop(
-        lambda slots: is_anothers(slots).any(),
-        lambda slots: (slots + is_anothers(slots)) % (2 * size),
-        slots,
-    )
-    earlier = index.latest[rows, columns, slots]
+    index = index._replace(hashes=index.hashes.at[rows, columns, place].set(hashes))
+    slots, earlier = _probe(index, hashes, first)
     index = MatchIndex(
         index.position + 1,
         recent,
         index.latest.at[rows, columns, slots].set(position),
-        index.hashes.at[rows, columns, place].set(hashes),
+        index.hashes,
         index.links.at[rows, columns, place].set(earlier),
         index.tokens.at[rows, (place - 1) % size].set(previous[:, None]),
     )
@@ -110,3 +100,24 @@ def _advance(
         earlier = jnp.where(earlier >= first, linked, _NOWHERE)
         found.append(jnp.where(earlier >= first, index.tokens[rows, earlier % size], NO_MATCH))
     return index, jnp.stack(found, axis=-1).reshape(batch, -1)
+
+
+def _probe(
+    index: MatchIndex, hashes: UInt32[Array, "batch order"], first: Int[Array, "batch 1"]
+) -> tuple[Array, Array]:
+    """Returns each context's slot in `latest`, and the position that the slot holds.
+
+    A table is read only after its write, or in this loop. Else XLA copies it for each token.
+    """
+    batch, orders, size = index.links.shape
+    rows, columns = jnp.ogrid[:batch, :orders]
+
+    def advance(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        slots, _, is_anothers = state
+        slots = (slots + is_anothers) % (2 * size)
+        held = index.latest[rows, columns, slots]
+        return slots, held, (held >= first) & (index.hashes[rows, columns, held % size] != hashes)
+
+    home = ((hashes ^ hashes >> 15) % (2 * size)).astype(jnp.int32)
+    before = home - 1, home, jnp.ones(home.shape, bool)
+    return jax.lax.while_loop(lambda state: state[2].any(), advance, before)[:2]

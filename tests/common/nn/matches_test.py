@@ -1,5 +1,6 @@
 """The two ways to find matches, against a search through the text."""
 
+import re
 import types
 
 import jax
@@ -73,3 +74,12 @@ def test_decoding_finds_the_same_and_both_start_afresh_at_the_reach(monkeypatch,
     index, found = read(MATCHING, match_index.empty_index(MATCHING, 2, 300), previous)
     np.testing.assert_array_equal(np.concatenate(found), expected)
     assert index.tokens.shape[1] == min(reach, 300)
+
+
+def test_reading_a_token_copies_no_table():
+    """A copy would make each token's cost grow with the document."""
+    read = jax.jit(match_index.read, static_argnums=0, donate_argnums=1)
+    index, previous = match_index.empty_index(MATCHING, 2, 4099), np.zeros((2, 16), np.int32)
+    program = read.lower(MATCHING, index, previous).compile().as_text()
+    assert ",4099]" in program
+    assert not re.findall(r",(?:4099|8198)\]\S* copy\(", program)
