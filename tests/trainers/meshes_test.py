@@ -94,8 +94,9 @@ def test_two_processes_learn_alike(family, flags, train, alone, tmp_path):
     mesh = {"htrans": "fsdp=2", "spout_lm": "model=2", "tagger": "fsdp=2"}.get(family, "data=2")
     with two_processes(family, *flags, f"--mesh={mesh}", "--workdir", tmp_path / "run") as both:
         (out, err), (follower_out, follower_err) = map(ended, both)
-    assert "Held" in out
-    assert "Held" not in follower_out + follower_err
+    score = "Loss on the training pairs" if family == "gpt2_qa" else "Held"
+    assert score in out
+    assert score not in follower_out + follower_err
     assert "2 x cpu" in err
     assert_learns_alike(tmp_path / "run", alone)
     assert_resumes_on_fewer(tmp_path / "run", alone, train)
