@@ -4,11 +4,9 @@ import dataclasses
 
 from longloom.common.base.errors import require, require_choice
 from longloom.common.base.settings import require_at_least, require_fraction
+from longloom.common.nn.inputs import InputConfig
 from longloom.common.nn.layers import ACTIVATIONS
-from longloom.common.nn.ngrams import check_ngrams
 from longloom.common.training.config import RunConfig
-from longloom.datasets.text.matches import Matching
-from longloom.datasets.text.wrapping import Wrapping, check_wrap_ids
 
 FAMILY = "htrans"
 QUIRKS = (
@@ -23,8 +21,7 @@ DROPOUT_PLACES = ("pre_attention", "post_attention", "pre_feed_forward", "post_f
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ModelConfig:
-    vocab_size: int = 258
+class ModelConfig(InputConfig):
     width: int = 512
     ff_width: int = 2048
     layers: int = 12
@@ -36,12 +33,6 @@ class ModelConfig:
     final_mlp_width: int = 0
     tied_output: bool = True
     embedding_deviation: float = 1.0
-    ngrams: int = 0
-    ngram_rows: int = 8192
-    matches: tuple[int, ...] = ()
-    match_depth: int = 8
-    unwrap: bool = False
-    wrap_ids: tuple[int, ...] = ()
     zero_outputs: bool = False
     quirks: tuple[str, ...] = ()
 
@@ -89,10 +80,7 @@ class ModelConfig:
                 all(-self.layers <= i < self.layers for i in getattr(self, name)),
                 f"model.{name}={getattr(self, name)} is outside model.layers={self.layers}.",
             )
-        check_ngrams(self.ngrams, self.ngram_rows, self.width)
-        check_wrap_ids(self.wrap_ids, self.vocab_size)
-        if self.matching:
-            self.matching.check()
+        self.check_inputs()
         self._check_windows()
         self._check_positions()
         if self.memory_layers:
@@ -101,14 +89,6 @@ class ModelConfig:
             require_at_least(1, "model", self, "states")
             require_choice("model.gate", self.gate, ("bias", "lstm", "full"))
             require_choice("model.layout", self.layout, ("skip", "single", "dual"))
-
-    @property
-    def matching(self) -> Matching | None:
-        return Matching(self.matches, self.match_depth, self.wrapping) if self.matches else None
-
-    @property
-    def wrapping(self) -> Wrapping | None:
-        return Wrapping(*self.wrap_ids) if self.unwrap and self.wrap_ids else None
 
     @property
     def stretch(self) -> int:

@@ -12,11 +12,12 @@ from jaxtyping import Array, Bool, Float, Int
 from longloom.common.language.network import next_token_losses
 from longloom.common.nn import match_index
 from longloom.common.nn.blocks import TimeBlock
+from longloom.common.nn.inputs import WithInputs
 from longloom.common.nn.layers import table, upcast
-from longloom.common.nn.lines import Line, LineEmbedding, unknown_line
+from longloom.common.nn.lines import Line, unknown_line
 from longloom.common.nn.match_index import Candidates, MatchIndex
-from longloom.common.nn.match_model import MatchEmbedding, MatchMixture, Prediction
-from longloom.common.nn.ngrams import Ngrams, Recent
+from longloom.common.nn.match_model import MatchMixture, Prediction
+from longloom.common.nn.ngrams import Recent
 from longloom.common.nn.norms import RMSNorm
 from longloom.common.nn.parameters import AbstractModel
 from longloom.common.nn.rngs import RowRngs
@@ -51,7 +52,7 @@ class Cache(NamedTuple):
     matches: MatchIndex | None
 
 
-class Decoder(nnx.Module):
+class Decoder(WithInputs):
     def __init__(self, config: ModelConfig, dtype: DTypeLike, rngs: nnx.Rngs):
         embed, vocab = ("embed", config.width), ("vocab", config.vocab_size)
         self.config, self.dtype = config, dtype
@@ -62,18 +63,13 @@ class Decoder(nnx.Module):
         self.mlp = MLP(config, embed, hidden, dtype, rngs) if hidden else None
         zero = config.zero_outputs
         self.out = None if config.tied_output else dense(embed, vocab, dtype, rngs, zero=zero)
-        sizes = config.ngrams, config.ngram_rows, config.width
-        self.ngrams = Ngrams(*sizes, config.wrapping, rngs) if config.ngrams else None
-        matching, width = config.matching, config.width
-        self.matches = matching and MatchEmbedding(matching, config.vocab_size, width, dtype, rngs)
-        self.lines = config.wrapping and LineEmbedding(config.wrapping.line_break, width, rngs)
-        self.mixture = matching and MatchMixture(matching, width, dtype, rngs)
+        self.build_inputs(config, dtype, rngs)
+        matching = config.matching
+        self.mixture = matching and MatchMixture(matching, config.width, dtype, rngs)
 
     def empty_context(self, batch: int) -> Context:
-        recent = self.ngrams.nothing_yet(batch) if self.ngrams else None
-        line = unknown_line(batch) if self.lines else None
         layers = [layer.empty(batch) for layer in self.layers]
-        return Context(layers, jnp.zeros(batch, bool), recent, line)
+        return Context(layers, jnp.zeros(batch, bool), *self.nothing_read(batch))
 
     def near_context(self, context: Context) -> Context:
         """Keeps the windows, and forgets the memory and the recurrent state."""
@@ -259,15 +255,7 @@ class Decoder(nnx.Module):
         config, x = self.config, self.embedding[...][tokens]
         if config.absolute_positions:
             x += positions.sinusoids(config.segment, config.width)[places]
-        if self.ngrams:
-            spelled, recent = self.ngrams(tokens, recent)
-            x += spelled
-        if self.lines:
-            placed, line = self.lines(tokens, line)
-            x += placed
-        if self.matches:
-            x += self.matches(candidates)
-        return x, recent, line
+        return self.add_inputs(x, tokens, candidates, recent, line)
 
     def _head(self, x: Stream, rngs: RowRngs, candidates: Candidates | None) -> Prediction:
         config = self.config

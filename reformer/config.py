@@ -5,19 +5,16 @@ import math
 
 from longloom.common.base.errors import require, require_choice
 from longloom.common.base.settings import require_at_least, require_fraction
+from longloom.common.nn.inputs import InputConfig
 from longloom.common.nn.layers import ACTIVATIONS
-from longloom.common.nn.ngrams import check_ngrams
 from longloom.common.training.config import RunConfig
-from longloom.datasets.text.matches import Matching
 from longloom.datasets.text.rows import PACKINGS
-from longloom.datasets.text.wrapping import Wrapping, check_wrap_ids
 
 FAMILY = "reformer"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class ModelConfig:
-    vocab_size: int = 258
+class ModelConfig(InputConfig):
     width: int = 256
     ff_width: int = 512
     layers: int = 6
@@ -29,12 +26,6 @@ class ModelConfig:
     norm_epsilon: float = 1e-6
     dropout: float = 0.0
     zero_outputs: bool = False
-    ngrams: int = 0
-    ngram_rows: int = 8192
-    matches: tuple[int, ...] = ()
-    match_depth: int = 8
-    unwrap: bool = False
-    wrap_ids: tuple[int, ...] = ()
 
     positions: str = "axial"
     max_length: int = 65_536
@@ -63,20 +54,9 @@ class ModelConfig:
         require_at_least(0, "model", self, "norm_epsilon", "stored_tokens")
         require_fraction("model", self, "dropout", "local_dropout", "lsh_dropout")
         require_choice("model.activation", self.activation, ACTIVATIONS)
-        check_ngrams(self.ngrams, self.ngram_rows, self.width)
-        check_wrap_ids(self.wrap_ids, self.vocab_size)
-        if self.matching:
-            self.matching.check()
+        self.check_inputs()
         self._check_attention()
         self._check_positions()
-
-    @property
-    def matching(self) -> Matching | None:
-        return Matching(self.matches, self.match_depth, self.wrapping) if self.matches else None
-
-    @property
-    def wrapping(self) -> Wrapping | None:
-        return Wrapping(*self.wrap_ids) if self.unwrap and self.wrap_ids else None
 
     @property
     def kinds(self) -> tuple[str, ...]:

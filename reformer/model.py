@@ -10,11 +10,11 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
 from longloom.common.nn import match_index
+from longloom.common.nn.inputs import WithInputs
 from longloom.common.nn.layers import drop, table
-from longloom.common.nn.lines import Line, LineEmbedding, unknown_line
+from longloom.common.nn.lines import Line
 from longloom.common.nn.match_index import Candidates, MatchIndex
-from longloom.common.nn.match_model import MatchEmbedding
-from longloom.common.nn.ngrams import Ngrams, Recent
+from longloom.common.nn.ngrams import Recent
 from longloom.common.nn.parameters import AbstractModel
 from longloom.common.nn.rngs import RowRngs
 from longloom.reformer.config import ModelConfig
@@ -53,7 +53,7 @@ class Layer(nnx.Module):
         self.feed_forward = FeedForward(config, dtype, rngs)
 
 
-class Reformer(nnx.Module):
+class Reformer(WithInputs):
     """Predicts each token of a row from those before it. `real` is False at padding."""
 
     def __init__(self, config: ModelConfig, dtype: DTypeLike, rngs: nnx.Rngs):
@@ -62,11 +62,7 @@ class Reformer(nnx.Module):
         self.positions = build_positions(config, rngs)
         self.layers = nnx.List([Layer(kind, config, dtype, rngs) for kind in config.kinds])
         self.head = Head(config, dtype, rngs)
-        sizes = config.ngrams, config.ngram_rows, config.width
-        self.ngrams = Ngrams(*sizes, config.wrapping, rngs) if config.ngrams else None
-        matching, width = config.matching, config.width
-        self.matches = matching and MatchEmbedding(matching, config.vocab_size, width, dtype, rngs)
-        self.lines = config.wrapping and LineEmbedding(config.wrapping.line_break, width, rngs)
+        self.build_inputs(config, dtype, rngs)
 
     @property
     def sublayers(self) -> list[Sublayer]:
@@ -113,9 +109,8 @@ class Reformer(nnx.Module):
     def empty_cache(self, batch: int, capacity: int) -> Cache:
         self.config.require_fits(capacity, "The prompt with its continuation")
         caches = [half.empty_cache(batch, capacity) for half in self.sublayers]
-        recent = self.ngrams.nothing_yet(batch) if self.ngrams else None
+        recent, line = self.nothing_read(batch)
         index = match_index.empty_index(self.config.matching, batch, capacity)
-        line = unknown_line(batch) if self.lines else None
         return Cache(jnp.int32(0), self.draw(RowRngs.fixed(batch)), caches, recent, line, index)
 
     def prefill(self, previous: Tokens, cache: Cache) -> Cache:
@@ -178,14 +173,7 @@ class Reformer(nnx.Module):
         line: Line | None = None,
     ) -> tuple[Stream, Recent | None, Line | None]:
         x = self.embedding[...][tokens]
-        if self.ngrams:
-            spelled, recent = self.ngrams(tokens, recent)
-            x += spelled
-        if self.lines:
-            placed, line = self.lines(tokens, line)
-            x += placed
-        if self.matches:
-            x += self.matches(candidates)
+        x, recent, line = self.add_inputs(x, tokens, candidates, recent, line)
         x = drop(x, draws.embedding)
         if self.positions is not None:
             x += drop(self.positions(positions), draws.positions)
