@@ -62,7 +62,8 @@ def with_rotations(model, ids, rotations):
             rotations=jnp.broadcast_to(next(given), own.rotations.shape)
         )
     real = np.ones(ids.shape, bool)
-    x, _ = model._embed(np.pad(ids[:, :-1], ((0, 0), (1, 0))), np.arange(ids.shape[1]), draws, None)
+    inputs = np.pad(ids[:, :-1], ((0, 0), (1, 0)))
+    x = model._embed(inputs, np.arange(ids.shape[1]), draws, None)[0]
     replays = jax.jit(forward)(model.sublayers, x, real[..., None], draws.sublayers)[1]
     offsets = config.bucket_count * np.arange(config.lsh_rounds)
     buckets = [(b + offsets).mT.reshape(*b.shape[:2], -1) for b in replays if b is not None]
