@@ -40,6 +40,7 @@ py_library(
     for name in [
         "all",
         "gpt2_qa",
+        "pipeline",
         "reformer",
         "spout_lm",
         "tagger",

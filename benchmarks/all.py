@@ -15,7 +15,7 @@ from typing import Any
 
 import jax
 
-from longloom.benchmarks import gpt2_qa, htrans, japanese, reformer, spout_lm, tagger
+from longloom.benchmarks import gpt2_qa, htrans, japanese, pipeline, reformer, spout_lm, tagger
 from longloom.benchmarks.side_by_side import Comparison
 from longloom.common.base.errors import require_choice
 from longloom.common.base.files import write_atomically
@@ -70,13 +70,15 @@ def main(flags: Flags) -> None:
         "gpt2_pairs": gpt2_qa.measure_training,
         "gpt2_generate": gpt2_qa.measure_decoding,
         "spout_lm": spout_lm.measure,
-        "tagger": lambda rounds: tagger.measure(rounds, models[0]),
+        "tagger": lambda rounds: tagger.measure(rounds, models["tagger"]),
+        "pipeline": lambda rounds: pipeline.measure(rounds, models["pipeline"]),
         "tokenize": japanese.measure,
     }
     names = flags.only or list(workloads)
     for name in names:
         require_choice("--only", name, workloads)
-    models, rows = [tagger.trained() for name in names if name == "tagger"], []
+    trainers = {"tagger": tagger.trained, "pipeline": pipeline.trained}
+    models, rows = {name: trainers[name]() for name in names if name in trainers}, []
     # In a process of its own, so that this one holds no device.
     peak = float(subprocess.check_output([sys.executable, "-P", "-m", __spec__.name, "--peak"]))
     with tempfile.TemporaryDirectory() as os.environ["LONGLOOM_CACHE"]:

@@ -45,20 +45,28 @@ def time_alone(workdir: str, source: str) -> list[float]:
     return seconds
 
 
+def our_model(name: str, *flags: str) -> Path:
+    """Trains a preset on EWT, once."""
+
+    def train(folder: Path) -> None:
+        data = f"--train={treebank('train')}", f"--dev={treebank('dev')}", f"--workdir={folder}"
+        command = [sys.executable, "-P", "-m", "longloom.tagger.train", f"--preset={name}"]
+        subprocess.run([*command, *flags, *data], stdout=sys.stderr, check=True)
+
+    return cached_folder("benchmarks", flatten(preset(name)), train)
+
+
+def udpipe_model(script: Path) -> Path:
+    def train(folder: Path) -> None:
+        python = os.environ["LONGLOOM_PEER_PYTHON"]
+        subprocess.run([python, script, "train", folder / "model", treebank("train")], check=True)
+
+    return cached_folder("benchmarks", script.read_text(), train) / "model"
+
+
 def trained(workdir: str | None = None) -> tuple[Path, Path]:
     """Returns our run folder and UDPipe's model."""
-
-    def ours(folder: Path) -> None:
-        data = f"--train={treebank('train')}", f"--dev={treebank('dev')}", f"--workdir={folder}"
-        command = [sys.executable, "-P", "-m", "longloom.tagger.train", *data]
-        subprocess.run(command, stdout=sys.stderr, check=True)
-
-    def theirs(folder: Path) -> None:
-        python = os.environ["LONGLOOM_PEER_PYTHON"]
-        subprocess.run([python, _SCRIPT, "train", folder / "model", treebank("train")], check=True)
-
-    run = Path(workdir) if workdir else cached_folder("benchmarks", flatten(preset()), ours)
-    return run, cached_folder("benchmarks", _SCRIPT.read_text(), theirs) / "model"
+    return Path(workdir or our_model("default")), udpipe_model(_SCRIPT)
 
 
 def measure(rounds: int, models: tuple[Path, Path]) -> Comparison:

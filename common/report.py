@@ -3,11 +3,10 @@
 longloom common report runs/books runs/books-wide --output report.html
 """
 
-import html
 import io
 import json
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import matplotlib
@@ -15,10 +14,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from longloom.common.base import pages
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike, write_atomically
 from longloom.common.base.flags import Flag, Flags, run_tool, write_result
-from longloom.common.base.remote import local
+from longloom.common.base.pages import as_text
 from longloom.common.runs.metrics import METRICS_FILE, SAMPLES_FILE, read_rows
 from longloom.common.runs.per_document import paired_change, read_scores
 from longloom.common.runs.run_folder import RunFolder
@@ -37,18 +37,11 @@ _CHARTS = [
 _MOST_POINTS = 400
 _FIRST_POSITION = 128  # Where the first stretch stands on a logarithmic axis.
 _COLOURS = matplotlib.colormaps["tab10"]
-_HEAD = """<!DOCTYPE html>
-<html lang="en"><meta charset="utf-8"><meta name="generator" content="Longloom">
-<meta name="viewport" content="width=device-width"><title>Longloom runs</title>
-<style>
-body { font: 15px system-ui, sans-serif; max-width: 70em; margin: 2em auto; padding: 0 1em; }
-table { border-collapse: collapse; display: block; overflow-x: auto; }
-th, td { text-align: left; padding: .25em 1.5em .25em 0; border-bottom: 1px solid #ddd; }
+_STYLE = """
 figure { display: inline-block; margin: 0 1em 1em 0; width: 32em; max-width: 100%; }
 figcaption { font-weight: 600; }
 svg { width: 100%; height: auto; }
 pre { white-space: pre-wrap; overflow-wrap: anywhere; background: #f5f5f5; padding: .75em; }
-</style>
 """
 
 
@@ -68,7 +61,8 @@ def report(workdirs: Sequence[PathLike], *, per_document: Sequence[PathLike] = (
     differing = [x for x in names if len({json.dumps(run.settings.get(x)) for run in runs}) > 1]
     return "\n".join(
         [
-            _HEAD + "<h1>Longloom runs</h1>",
+            pages.head("Longloom runs", _STYLE),
+            "<h1>Longloom runs</h1>",
             _table(runs, [_summary(run) for run in runs]),
             *_documents(runs, per_document),
             "<h2>Curves</h2>",
@@ -89,7 +83,7 @@ def _read(workdir: PathLike, number: int) -> _Run:
     record, colour = folder.describe(), matplotlib.colors.to_hex(_COLOURS(number % _COLOURS.N))
     data = {f"{name} (fingerprint)": value for name, value in record["data"].items()}
     return _Run(
-        f'<span style="color: {colour}">&#9632;</span> {_text(workdir)}',
+        f'<span style="color: {colour}">&#9632;</span> {as_text(workdir)}',
         {"family": record["family"], **record["config"], **data},
         read_rows(folder.path / METRICS_FILE),
         read_rows(folder.path / SAMPLES_FILE),
@@ -108,13 +102,9 @@ def _summary(run: _Run) -> dict[str, Any]:
 
 
 def _table(runs: Sequence[_Run], columns: Sequence[dict[str, Any]]) -> str:
-    def row(tag: str, cells: Iterable[str]) -> str:
-        return "<tr>" + "".join(f"<{tag}>{cell}</{tag}>" for cell in cells) + "</tr>"
-
     names = dict.fromkeys(name for column in columns for name in column)
-    rows = [row("td", map(_text, [x, *(own.get(x, "") for own in columns)])) for x in names]
-    header = row("th", ["", *(run.label for run in runs)])
-    return "\n".join(["<table>", header, *rows, "</table>"]) if rows else "<p>None.</p>"
+    rows = [[name, *(column.get(name, "") for column in columns)] for name in names]
+    return pages.table(["", *(run.label for run in runs)], rows)
 
 
 def _chart(runs: Sequence[_Run], title: str, split: str, name: str) -> str:
@@ -165,29 +155,18 @@ def _figure(title: str, figure: Figure) -> str:
 def _samples(run: _Run) -> str:
     latest = {sample["name"]: sample for sample in run.samples}
     shown = [
-        f"<p>{_text(name)}, at step {_text(x['step'])}</p><pre>{_text(x['text'])}</pre>"
+        f"<p>{as_text(name)}, at step {as_text(x['step'])}</p><pre>{as_text(x['text'])}</pre>"
         for name, x in latest.items()
     ]
     return f"<h3>{run.label}</h3>" + ("\n".join(shown) or "<p>None.</p>")
-
-
-def _text(value: object) -> str:
-    return html.escape(
-        "".join(c if c.isprintable() or c.isspace() else "\ufffd" for c in str(value))
-    )
 
 
 def main(flags: Flags) -> None:
     page = report(flags.runs, per_document=flags.per_document)
     if flags.output is None:
         write_result(page)
-        return
-    path = local(flags.output)
-    require(
-        not path.exists() or b'content="Longloom"' in path.read_bytes()[: len(_HEAD)],
-        f"{path} already exists and is no report. Name another file.",
-    )
-    write_atomically(path, page.encode())
+    else:
+        write_atomically(pages.page_path(flags.output), page.encode())
 
 
 if __name__ == "__main__":

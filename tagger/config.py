@@ -20,6 +20,9 @@ class ModelConfig:
     embedding: int = 64
     filters: int = 128
     encoder: str | None = None
+    lemmas: bool = False
+    parser: bool = False
+    tokenizer: bool = False
     dropout: float = 0.35
     word_dropout: float = 0.15
     label_smoothing: float = 0.05
@@ -31,6 +34,12 @@ class ModelConfig:
         require_fraction("model", self, "dropout", "word_dropout", "label_smoothing")
         parts = 2 if self.context == "lstm" else 2 * self.heads
         require(self.width % parts == 0, f"model.width={self.width} must be a multiple of {parts}.")
+
+    @property
+    def extra_columns(self) -> tuple[str, ...]:
+        """Those that are learned besides the tags, if the treebank has them."""
+        wanted = {"lemma": self.lemmas, "head": self.parser, "deprel": self.parser}
+        return tuple(column for column, is_wanted in wanted.items() if is_wanted)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

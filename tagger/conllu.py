@@ -14,8 +14,10 @@ from longloom.common.base.text import Source, TextReader, name_of, split_lines
 
 FIELDS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 TAG_COLUMNS = ("upos", "xpos", "feats")
+COLUMNS = ("lemma", *TAG_COLUMNS, "head", "deprel")
+"""Those that a model can fill."""
 SUFFIXES = (".conllu", ".conllup")
-NO_VALUE = "_"
+NO_VALUE, ROOT = "_", "0"
 BYTE_ORDER_MARK = "\ufeff"
 LONGEST_SENTENCE = 100_000
 LONGEST_LINE = 4_000_000
@@ -28,6 +30,7 @@ _SHORT_FIELDS = FIELDS[:8]
 _OLD_NAMES = {"upostag": "upos", "xpostag": "xpos"}
 _GLOBAL_COLUMNS = re.compile(r"#\s*global\.columns\s*=(.*)", re.IGNORECASE)
 _RANGE = re.compile(r"([1-9][0-9]{0,8})-([1-9][0-9]{0,8})")
+_HEAD = re.compile(r"0|[1-9][0-9]{0,8}")
 _EMPTY_NODE = re.compile(r"[0-9]+\.[1-9][0-9]*")
 
 
@@ -42,6 +45,10 @@ class Sentence:
     columns: tuple[str, ...] = FIELDS
     is_plus: bool = False
     """Whether the file names its columns, as CoNLL-U Plus does."""
+    file: str = ""
+    first_line: int = 1
+    format: str = "conllu"
+    """What it was read from."""
 
     def forms(self) -> list[str]:
         index = self.columns.index("form")
@@ -58,6 +65,30 @@ class Sentence:
 
     def analyses(self) -> Iterator[Analysis]:
         return zip(*map(self.values, TAG_COLUMNS), strict=True)
+
+    def checked(self, column: str) -> list[str]:
+        """Returns the values of a column that is learned or scored, which must make sense."""
+        values, count = self.values(column), len(self.words)
+        for number, (index, value) in enumerate(zip(self.words, values, strict=True), start=1):
+            if column == "head" and value != NO_VALUE:
+                is_valid = _HEAD.fullmatch(value) and count >= int(value) != number
+                fault = f"HEAD is {value[:20]!r}. Write the ID of another word, or 0 for the root"
+            elif column == "deprel":
+                is_valid, fault = len(value.split()) == 1, "DEPREL is empty or holds a space"
+            else:
+                is_valid, fault = bool(value), f"{column.upper()} is empty"
+            if not is_valid:
+                place = f"{self.file}, line {self.first_line + index}"
+                raise UserError(f"{place}: {fault}. _ stands for no value.")
+        return values
+
+    def ranges(self) -> Iterator[tuple[int, int, dict[str, str]]]:
+        """Yields each multi-word token's slice of the words, and its fields by column."""
+        for index, line in enumerate(self.lines):
+            if index not in self.words and not _bare(line).startswith("#"):
+                fields = dict(zip(self.columns, map(_bare, line.split("\t")), strict=False))
+                if span := _RANGE.fullmatch(fields.get("id", "")):
+                    yield int(span[1]) - 1, int(span[2]), fields
 
     def set_values(self, column: str, values: Iterable[str]) -> None:
         index = self.columns.index(column)
@@ -95,10 +126,17 @@ class Sentence:
         self.columns = FIELDS
 
 
-def read_lines(source: Source, encoding: str = "utf-8") -> Iterator[list[str]]:
-    """Yields lines as they arrive. They end at LF, or at CR in a file that starts without LF."""
+def read_blocks(source: Source, encoding: str = "utf-8") -> Iterator[str]:
     require(encoding != "bytes", "--encoding bytes is for documents. Name the text's encoding.")
-    blocks, name = TextReader(encoding).verbatim(source), name_of(source)
+    return TextReader(encoding).verbatim(source)
+
+
+def read_lines(source: Source, encoding: str = "utf-8") -> Iterator[list[str]]:
+    return lines_of(read_blocks(source, encoding), name_of(source))
+
+
+def lines_of(blocks: Iterator[str], name: str) -> Iterator[list[str]]:
+    """Yields lines as they arrive. They end at LF, or at CR in a file that starts without LF."""
     first = next(blocks, "")
     end = "\r" if "\r" in first[:-1] and "\n" not in first else "\n"
     return split_lines(_limit_lines(itertools.chain([first], blocks), end, name), end, name)
@@ -278,6 +316,8 @@ class _Parser:
             )
 
     def _keep(self, line: str) -> None:
+        if not self._sentence.lines:
+            self._sentence.file, self._sentence.first_line = self._name, self._number
         self._sentence.lines.append(line)
         if len(self._sentence.lines) > LONGEST_SENTENCE:
             self._refuse(f"a sentence has more than {LONGEST_SENTENCE:,} lines. Split it")

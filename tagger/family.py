@@ -18,12 +18,13 @@ from longloom.tagger.config import FAMILY, TaggerConfig
 from longloom.tagger.load import load
 from longloom.tagger.prediction import ROWS
 from longloom.tagger.presets import PRESETS
-from longloom.tagger.scoring import METRICS
+from longloom.tagger.scores.dev import DEV_METRICS
 from longloom.tagger.task import TaggingTask
 
 _ENCODER_FLAG = Flag("encoder", str, "A BERT or XLM-R to add, frozen: a Hub name or a folder.")
 _REGULARIZERS = ("model.dropout", "model.word_dropout", "model.label_smoothing")
-_SIZES = ("model.context", "model.width", "model.layers", "model.spelling")
+_PARTS = ("model.lemmas", "model.parser", "model.tokenizer")
+_SIZES = ("model.context", "model.width", "model.layers", "model.spelling", *_PARTS)
 
 
 def _inherit(source: PathLike) -> tuple[Pretrained, Settings]:
@@ -37,6 +38,14 @@ def _inherit(source: PathLike) -> tuple[Pretrained, Settings]:
 
 def _arguments(flags: Flags, config: TaggerConfig) -> Arguments:
     require(flags.train, "--train is required: a CoNLL-U file, a folder of them or a quoted glob.")
+    if flags.init_from:
+        wanted, kept = map(settings.flatten, (PRESETS.config(flags.preset or "default"), config))
+        missing = [name for name in _PARTS if wanted[name] and not kept[name]]
+        require(
+            not missing,
+            f"{flags.init_from} lacks {', '.join(missing)} of --preset {flags.preset}, and "
+            "--init_from cannot add parts. Leave one of the two flags out.",
+        )
     return flags.pick("init_from", "encoding")
 
 
@@ -44,7 +53,7 @@ def _print_best(outcome: Outcome) -> None:
     step = RunFolder(outcome.workdir).checkpoints.find("best")
     rows = [row for row in read_rows(outcome.workdir / METRICS_FILE) if row["split"] == "dev"]
     best = next((row for row in rows if row["step"] == step), outcome.dev)
-    shown = (f"{name} {best[name]:.2f}" for name in METRICS.values() if name in best)
+    shown = (f"{name} {best[name]:.2f}" for name in DEV_METRICS if name in best)
     data = "Held out" if outcome.held_out else "On the training data"
     write_result(f"{data} at step {step}, the best: {', '.join(shown)}\n")
     write_result(next_command(FAMILY, "tag", outcome, "--input text.txt"))

@@ -51,8 +51,8 @@ class Lexicon:
         common = [x for x, count in letters.most_common(_MOST_LETTERS) if count > 1]
         self.letters = _numbered(list(dict.fromkeys([_PADDING, _START, _END, *common])))
 
-    def __contains__(self, form: str) -> bool:
-        return self.normalize(form) in self._seen
+    def __contains__(self, form: object) -> bool:
+        return isinstance(form, str) and self.normalize(form) in self._seen
 
     def features(self, forms: Sequence[str]) -> WordFeatures:
         forms = [self.normalize(form) for form in forms]

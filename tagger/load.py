@@ -1,7 +1,6 @@
 """Loads a tagger from its run folder."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -10,30 +9,25 @@ from longloom.common.base.files import PathLike
 from longloom.common.hardware import Hardware, explain_out_of_memory
 from longloom.common.parallel.meshes import place_parameters
 from longloom.common.runs.run_folder import RunFolder
+from longloom.tagger.annotations import Sentence, sentences_of
 from longloom.tagger.config import FAMILY, TaggerConfig
 from longloom.tagger.encoder import ENCODER_SIZE, Encoder
 from longloom.tagger.model import abstract_model
-from longloom.tagger.prediction import ROWS, Predictor
+from longloom.tagger.prediction import ROWS, Predictor, Tagged
+from longloom.tagger.raw.splitter import Splitter
+from longloom.tagger.raw.tokens import Segment
 from longloom.tagger.task import ENCODER_FOLDER
 from longloom.tagger.vocabularies import Vocabularies
 from longloom.tagger.words import Words
-
-
-class Tagged(NamedTuple):
-    """By column, an entry for each word of the sentences in turn."""
-
-    tags: dict[str, list[str]]
-    confidence: dict[str, np.ndarray]
 
 
 class TrainedTagger:
     def __init__(self, run: RunFolder, checkpoint: str | int, hardware: Hardware, rows: int):
         self.config = run.config(FAMILY, TaggerConfig)
         self.step = run.checkpoints.find(checkpoint)
-        vocabularies = Vocabularies.read(run.path, self.config)
-        self._lexicon, self._tags = vocabularies
-        self.columns = tuple(self._tags.classes)
-        self.seen_forms = self._lexicon
+        self._vocabularies = vocabularies = Vocabularies.read(run.path, self.config)
+        self.columns, self.seen_forms = vocabularies.columns, vocabularies.lexicon
+        self.has_tokenizer = vocabularies.orthography is not None
         self._encoder = None
         if self.config.model.encoder:
             self._encoder = Encoder(run.path / ENCODER_FOLDER, hardware.build_mesh(ENCODER_SIZE))
@@ -44,7 +38,25 @@ class TrainedTagger:
         mesh = hardware.build_mesh(model.size)
         model.check(parameters, f"Step {self.step} of {run.path}")
         self._parameters = place_parameters(parameters, model, mesh)
-        self._predictor = Predictor(model, self._tags, mesh, rows)
+        self._predictor = Predictor(model, vocabularies, mesh, rows)
+        if vocabularies.orthography:
+            self._splitter = Splitter(model, vocabularies.orthography, vocabularies.lexicon, mesh)
+
+    def annotate(self, text: str) -> list[Sentence]:
+        """Takes running text."""
+        return [
+            sentence
+            for segments in self.split([text], "The text")
+            for sentence in sentences_of(segments, self.predict([x.forms() for x in segments]).tags)
+        ]
+
+    def split(self, blocks: Iterable[str], name: str) -> Iterator[list[Segment]]:
+        require(
+            self.has_tokenizer,
+            "This tagger has no tokenizer, so it cannot read running text. Train one with "
+            "--preset full.",
+        )
+        return self._splitter(self._parameters, blocks, name)
 
     def predict(self, sentences: Sequence[Sequence[str]]) -> Tagged:
         """Takes each sentence as a list of its words."""
@@ -54,15 +66,14 @@ class TrainedTagger:
         )
         sentences = [forms for forms in sentences if forms]
         with explain_out_of_memory("Lower --batch_size, or split the longest sentence."):
-            words = Words.of(sentences, self._lexicon, self._vectors(sentences))
-            predicted = self._predictor(self._parameters, words)
-        confidence = dict(zip(self.columns, predicted.confidence.T, strict=True))
-        return Tagged(self._tags.names(predicted.tags), confidence)
+            words = Words.of(sentences, self._vocabularies, self._vectors(sentences))
+            tagged, _ = self._predictor(self._parameters, words)
+        return tagged
 
     def _vectors(self, sentences: Sequence[Sequence[str]]) -> np.ndarray | None:
         if not (self._encoder and sentences):
             return None
-        normalized = [list(map(self._lexicon.normalize, forms)) for forms in sentences]
+        normalized = [list(map(self._vocabularies.lexicon.normalize, forms)) for forms in sentences]
         return self._encoder.vectors(normalized).astype(np.float16)  # As in training.
 
 

@@ -1,6 +1,6 @@
-"""The tagger: a vector for each word from its spelling, then context, then a score for each tag."""
+"""The tagger: a vector for each word from its spelling, then context, then scores."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,10 +14,13 @@ from longloom.common.nn.norms import LayerNorm
 from longloom.common.nn.parameters import AbstractModel
 from longloom.common.nn.rngs import RowRngs
 from longloom.tagger.config import ModelConfig
+from longloom.tagger.lemmas.network import LemmaScorer
 from longloom.tagger.lexicon import UNKNOWN, Lexicon, WordFeatures
 from longloom.tagger.lstm import BidirectionalLstm
+from longloom.tagger.raw.network import Segmenter
 from longloom.tagger.tag_sets import TagSets
 from longloom.tagger.transformer import NORM_EPSILON, EncoderLayer, sinusoids
+from longloom.tagger.trees.biaffine import Biaffine, Roles
 from longloom.tagger.vocabularies import Vocabularies
 from longloom.tagger.words import Batch
 
@@ -26,6 +29,15 @@ _LETTER_WIDTH, _WINDOW = 24, 4
 _EMBEDDING_STDDEV = 0.1
 
 Vectors = Float[Array, "row place width"]
+
+
+class Scores(NamedTuple):
+    """Log-probabilities, and what those of the relations follow from once the heads are chosen."""
+
+    tags: list[Float[Array, "row place tag"]]
+    lemmas: Float[Array, "row place candidate"] | None
+    arcs: Float[Array, "row place head"] | None
+    roles: Roles | None
 
 
 class Tagger(nnx.Module):
@@ -52,12 +64,26 @@ class Tagger(nnx.Module):
             if inputs != width:
                 self.fit = linear(("inputs", inputs), ("embed", width), dtype=dtype, rngs=rngs)
         self.classifier = _Classifier(width, vocabularies.tags, dtype, rngs)
+        self.columns = vocabularies.columns
+        if vocabularies.lemmatizer:
+            self.lemmas = LemmaScorer(width, len(vocabularies.lemmatizer.scripts), dtype, rngs)
+        if vocabularies.relations:
+            self.parser = Biaffine(width, len(vocabularies.relations.names), dtype, rngs)
+        if vocabularies.orthography:
+            self.segmenter = Segmenter(len(vocabularies.orthography.keys), dtype, rngs)
 
-    def __call__(self, batch: Batch, rngs: RowRngs) -> list[Float[Array, "row place tag"]]:
-        """Returns the log-probabilities of each column's tags."""
+    def __call__(self, batch: Batch, rngs: RowRngs) -> Scores:
         x = rngs.fork(0).dropout(self.embedding(batch, rngs.fork(1)), self.config.dropout)
         encode = self._lstm if self.config.context == "lstm" else self._transformer
-        return self.classifier(encode(x, batch, rngs.fork(2)))
+        x, rate = encode(x, batch, rngs.fork(2)), self.config.dropout
+        lemmas = arcs = roles = None
+        if batch.candidates is not None:
+            lemmas = self.lemmas(x, batch.candidates)
+        if "head" in self.columns:
+            arcs = self.parser.arcs(x, batch.sentences, rngs.fork(3), rate)
+        if "deprel" in self.columns:
+            roles = self.parser.roles(x, rngs.fork(4), rate)
+        return Scores(self.classifier(x), lemmas, arcs, roles)
 
     def _lstm(self, x: Vectors, batch: Batch, rngs: RowRngs) -> Vectors:
         joined = (batch.positions > 0).T[..., None]

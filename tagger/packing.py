@@ -113,3 +113,10 @@ class Packer:
             return self.lay_out(chosen[shard.of(rows)], width)
 
         return read, count
+
+
+def in_order(batches: Sequence[np.ndarray], layouts: Sequence[PackedRows]) -> np.ndarray:
+    """Returns what these batches hold for each item, without the padding."""
+    items = np.concatenate([layout.items[layout.items >= 0] for layout in layouts])
+    parts = [batch[at.items >= 0] for batch, at in zip(batches, layouts, strict=True)]
+    return np.concatenate(parts)[np.argsort(items)]

@@ -20,6 +20,18 @@ _DEFAULT = {
     "schedule.decay_start": 0.1,
 }
 
+_FULL = {
+    **_DEFAULT,
+    "model.layers": 3,
+    "model.lemmas": True,
+    "model.parser": True,
+    "model.tokenizer": True,
+    "model.dropout": 0.3,
+    "data.step_factor": 300,
+    "training.evaluations": 8,
+    "training.patience": None,
+}
+
 _TINY = {
     **_DEFAULT,
     "model.width": 32,
@@ -66,6 +78,7 @@ PRESETS = Presets(
     {
         "tiny": _TINY,
         "default": _DEFAULT,
+        "full": _FULL,
         "reference": _REFERENCE,
     },
     _implied,

@@ -1,18 +1,19 @@
-"""Tags CoNLL-U, or plain text with a sentence a line, and writes CoNLL-U as it goes.
+"""Tags running text, CoNLL-U, or a sentence a line, and writes CoNLL-U as it goes.
 
-echo 'They buy books .' | longloom tagger tag --workdir runs/tagger
+echo 'They buy books. We read them.' | longloom tagger tag --workdir runs/tagger
 """
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
 
 from longloom.common.base.errors import require, require_choice
 from longloom.common.base.files import PathLike
 from longloom.common.base.flags import Flag, Flags, run_tool, write_result
 from longloom.common.base.logs import log
 from longloom.common.base.sources import ENCODING_FLAG, find_sources
-from longloom.common.base.text import Source, name_of, standard_input
+from longloom.common.base.text import name_of, standard_input
 from longloom.common.cli.load import load_flags, load_from_flags
-from longloom.tagger import conllu, formats
+from longloom.tagger import conllu, formats, plain_text
 from longloom.tagger.conllu import Sentence
 from longloom.tagger.family import TAGGER
 from longloom.tagger.load import TrainedTagger
@@ -23,7 +24,14 @@ FLAGS = [
     ),
     *load_flags(TAGGER),
     ENCODING_FLAG,
-    Flag("format", str, "conllu or text. Default: whichever the input looks like."),
+    Flag(
+        "format",
+        str,
+        "conllu, raw (running text) or text (a sentence a line, with spaces between its words). "
+        "Default: conllu if it looks so, or else raw if the model has a tokenizer.",
+    ),
+    Flag("columns", str, "The columns to fill, as in lemma,upos. Default: all that it knows."),
+    Flag("offsets", bool, "Add each token's place in raw text to MISC, as TokenRange=0:4.", False),
     Flag("confidence", bool, "Add each tag's probability to MISC, as UposConfidence=0.98.", False),
 ]
 
@@ -35,18 +43,52 @@ def tag(
     format: str | None = None,
     confidence: bool = False,
     encoding: str = "utf-8",
+    columns: Sequence[str] | None = None,
+    offsets: bool = False,
 ) -> Iterator[str]:
     """Yields CoNLL-U in parts of whole sentences. Without `source` it reads standard input."""
-    require_choice("--format", format or "text", formats.PARSERS)
+    require_choice("--format", format or "text", formats.FORMATS)
+    chosen = _chosen_columns(tagger, columns)
+    reads_raw = tagger.has_tokenizer or format == "raw" or offsets
+    raw = _raw_reader(tagger, offsets) if reads_raw else None
     files = [standard_input()]
     if source not in (None, "-"):
         files = find_sources(source or "", (*conllu.SUFFIXES, ".txt"))
     last = None
     for file in files:
-        for number, sentences in enumerate(_tag_file(tagger, file, format, confidence, encoding)):
+        read = formats.read(file, format, encoding, raw)
+        checked = _checked(read, name_of(file), tagger, chosen, confidence, offsets)
+        for number, sentences in enumerate(checked):
+            _fill_in(sentences, tagger, chosen, confidence)
             gap = _gap(last, sentences[0]) if last and number == 0 else ""
             yield gap + "".join(map(str, sentences))
             last = sentences[-1]
+
+
+def _chosen_columns(tagger: TrainedTagger, names: Sequence[str] | None) -> Sequence[str]:
+    if names is None:
+        return tagger.columns
+    require(names and not isinstance(names, str), "--columns needs a list of one or more columns.")
+    columns = list(dict.fromkeys(name.lower() for name in names))
+    for column in columns:
+        require_choice("--columns", column, tagger.columns)
+    require(
+        "head" in columns or "deprel" not in columns,
+        "--columns has deprel without head, but a relation is predicted for the model's own head.",
+    )
+    return columns
+
+
+def _raw_reader(tagger: TrainedTagger, offsets: bool) -> formats.Reader:
+    """Sentences are numbered on from one file to the next."""
+    numbers = itertools.count(1)
+
+    def read(blocks: Iterator[str], name: str) -> Iterator[list[Sentence]]:
+        starts_document = itertools.chain([True], itertools.repeat(False))
+        for segments in tagger.split(blocks, name):
+            yield [x.conllu(next(numbers), next(starts_document), offsets) for x in segments]
+
+    return read
 
 
 def _gap(last: Sentence, first: Sentence) -> str:
@@ -59,16 +101,28 @@ def _gap(last: Sentence, first: Sentence) -> str:
     return gap
 
 
-def _tag_file(
-    tagger: TrainedTagger, file: Source, format: str | None, confidence: bool, encoding: str
+def _checked(
+    parts: Iterator[list[Sentence]],
+    name: str,
+    tagger: TrainedTagger,
+    columns: Sequence[str],
+    confidence: bool,
+    offsets: bool,
 ) -> Iterator[list[Sentence]]:
-    name, checked = name_of(file), set()
-    for sentences in filter(None, formats.read(file, format, encoding)):
+    """Refuses, or warns of, a file that does not suit the model or the flags."""
+    checked = set[tuple[str, ...]]()
+    for sentences in filter(None, parts):
         for sentence in sentences:
-            if sentence.words and sentence.columns not in checked:
-                _check_columns(sentence, tagger, confidence, name)
-                checked.add(sentence.columns)
-        _fill_in(sentences, tagger, confidence)
+            if not sentence.words or sentence.columns in checked:
+                continue
+            require(
+                sentence.format == "raw" or not offsets,
+                f"{name} is read as {sentence.format}, and --offsets needs --format raw.",
+            )
+            _check_columns(sentence, columns, confidence, name)
+            if sentence.format == "text":
+                _warn_of_running_text(sentences, tagger, name)
+            checked.add(sentence.columns)
         yield sentences
     if not checked:
         log.warning(
@@ -76,12 +130,22 @@ def _tag_file(
         )
 
 
-def _check_columns(sentence: Sentence, tagger: TrainedTagger, confidence: bool, name: str) -> None:
+def _warn_of_running_text(sentences: list[Sentence], tagger: TrainedTagger, name: str) -> None:
+    forms = [form for sentence in sentences for form in sentence.forms()]
+    if plain_text.looks_like_running_text(forms, tagger.seen_forms):
+        cure = "Give --format raw" if tagger.has_tokenizer else "Train with --preset full"
+        log.warning(
+            f"{name} looks like running text, but is read as a sentence a line, with spaces around "
+            f"its punctuation. {cure} to have it split."
+        )
+
+
+def _check_columns(sentence: Sentence, columns: Sequence[str], confidence: bool, name: str) -> None:
     """CoNLL-U Plus may have no place for what is predicted."""
-    missing = [column.upper() for column in tagger.columns if column not in sentence.columns]
+    missing = [column.upper() for column in columns if column not in sentence.columns]
     fault = f"{name}: global.columns has no {' or '.join(missing)}"
     require(
-        len(missing) < len(tagger.columns),
+        len(missing) < len(columns),
         f"{fault}, so no tag can be written. Add such a column, filled with _.",
     )
     require(
@@ -92,22 +156,26 @@ def _check_columns(sentence: Sentence, tagger: TrainedTagger, confidence: bool, 
         log.warning(f"{fault}, so those tags are not written.")
 
 
-def _fill_in(sentences: list[Sentence], tagger: TrainedTagger, confidence: bool) -> None:
+def _fill_in(
+    sentences: list[Sentence], tagger: TrainedTagger, columns: Sequence[str], confidence: bool
+) -> None:
     tagged = tagger.predict([sentence.forms() for sentence in sentences])
     end = 0
     for sentence in sentences:
         start, end = end, end + len(sentence.words)
-        for column, tags in tagged.tags.items():
+        for column in columns:
             if column not in sentence.columns or not sentence.words:
                 continue
-            sentence.set_values(column, tags[start:end])
+            sentence.set_values(column, tagged.tags[column][start:end])
             if confidence:
                 probs = (f"{prob:.3f}" for prob in tagged.confidence[column][start:end])
                 sentence.set_misc(f"{column.title()}Confidence", probs)
 
 
 def main(flags: Flags) -> None:
-    options = flags.pick("format", "confidence", "encoding")
+    options = flags.pick("format", "confidence", "encoding", "offsets")
+    if flags.columns is not None:
+        options["columns"] = flags.columns.replace(",", " ").split()
     for text in tag(load_from_flags(TAGGER, flags), flags.input, **options):
         write_result(text)
 

@@ -4,14 +4,11 @@ import math
 import statistics
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
 from longloom.common.base import settings
-from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike
 from longloom.common.base.logs import log
 from longloom.common.base.remote import local
@@ -22,15 +19,15 @@ from longloom.common.nn.rngs import RowRngs
 from longloom.common.training.pretrained import open_run
 from longloom.common.training.task import Evaluator, LossSum, Phase, Task
 from longloom.datasets.store.splits import held_out_groups
-from longloom.tagger.config import FAMILY, TaggerConfig
+from longloom.tagger.config import FAMILY, ModelConfig, TaggerConfig
 from longloom.tagger.conllu import read_sentences
 from longloom.tagger.encoder import ENCODER_SIZE, Encoder, find_encoder
 from longloom.tagger.features import stored_vectors
+from longloom.tagger.losses import word_nats
 from longloom.tagger.model import SHARES, abstract_model
-from longloom.tagger.prediction import Predictor, label_log_probs
 from longloom.tagger.presets import PRESETS
-from longloom.tagger.scoring import METRICS, Scorer
-from longloom.tagger.tag_sets import UNLABELLED
+from longloom.tagger.raw.examples import LabelledText
+from longloom.tagger.scores.dev import DEV_METRICS, dev_evaluator
 from longloom.tagger.treebank import Treebank
 from longloom.tagger.vocabularies import VOCABULARIES_FILE, Vocabularies
 from longloom.tagger.words import Batch, Words
@@ -57,7 +54,7 @@ class TaggingTask(Task):
     ):
         self.config, self._dtype = config, hardware.dtype
         self.pretrained = None if init_from is None else open_run(PRESETS, init_from)
-        self._train, self._dev = _read_splits(data, dev, encoding)
+        self._train, self._dev = _read_splits(data, dev, encoding, config.model)
         self.holds_out = self._dev is not self._train
         self.fingerprints = {"train": self._train.fingerprint(), "dev": self._dev.fingerprint()}
         if init_from is None:
@@ -87,36 +84,20 @@ class TaggingTask(Task):
     def loss(
         self, parameters: Parameters, carried: None, batch: Batch, rngs: RowRngs
     ) -> tuple[LossSum, None]:
-        assert batch.labels is not None
-        log_probs = self.abstract_model.bind(parameters)(batch, rngs)
-        labelled = batch.labels != UNLABELLED
-        smoothing = self.config.model.label_smoothing
-        uniform = jnp.stack([column.mean(axis=-1) for column in log_probs], axis=-1)
-        nats = -(1 - smoothing) * label_log_probs(log_probs, batch.labels) - smoothing * uniform
-        return LossSum(nats.sum(where=labelled), (batch.positions >= 0).sum()), None
+        network = self.abstract_model.bind(parameters)
+        scores = network(batch, rngs)
+        nats = word_nats(network, scores, batch, self.config.model.label_smoothing).sum()
+        if batch.text is not None:
+            assert batch.text.labels is not None
+            nats += network.segmenter(batch.text, rngs.fork(5)).nats(batch.text.labels).sum()
+        return LossSum(nats, (batch.positions >= 0).sum()), None
 
     def evaluator(self, mesh: Mesh) -> Evaluator:
-        lexicon, tags = self._vocabularies
         words = self._words(self._dev)
-        predictor = Predictor(self.abstract_model, tags, mesh)
-        seen = [form in lexicon for form in self._dev.forms]
-
-        def evaluate(parameters: Parameters, _: int) -> dict[str, Any]:
-            predicted = predictor(parameters, words)
-            names = tags.names(predicted.tags)
-            scorer = Scorer(list(names))
-            scorer.add(self._dev.analyses, names, seen)
-            scores = scorer.scores()
-            metrics = {name: scores[name] for name in METRICS.values() if scores[name] is not None}
-            require(metrics, "--dev has none of the columns that --train has.")
-            first = zip(next(self._dev.sentences()), *names.values(), strict=False)
-            sample = "\n".join(map("\t".join, first))
-            return {"loss": float(predicted.nats.mean()), **metrics, "sample": sample}
-
-        return evaluate
+        return dev_evaluator(self.abstract_model, self._vocabularies, self._dev, words, mesh)
 
     def error(self, dev: Mapping[str, float]) -> float:
-        return 100 - statistics.mean(dev[name] for name in METRICS.values() if name in dev)
+        return 100 - statistics.mean(dev[name] for name in DEV_METRICS if name in dev)
 
     def save_assets(self, folder: Path) -> None:
         self._vocabularies.write(folder)
@@ -132,7 +113,10 @@ class TaggingTask(Task):
         self._vocabularies = vocabularies
         size = self._encoder.size if self._encoder else 0
         self.abstract_model = abstract_model(self.config.model, vocabularies, size, self._dtype)
-        self._train_words = self._words(self._train)
+        self._train_words, self._text = self._words(self._train), None
+        if vocabularies.orthography:
+            rows, seed = self.config.training.batch_size, self.config.training.seed
+            self._text = LabelledText(self._train).shuffled(vocabularies.orthography, rows, seed)
 
     def _encoder_folder(self, name: str) -> Path:
         """The run that this one starts from has a copy, and the first folder may be gone."""
@@ -141,21 +125,22 @@ class TaggingTask(Task):
         return find_encoder(name)
 
     def _words(self, treebank: Treebank) -> Words:
-        lexicon, tags = self._vocabularies
+        lexicon = self._vocabularies.lexicon
         vectors = stored_vectors(self._encoder, treebank, lexicon) if self._encoder else None
-        labels = tags.labels(treebank.analyses.values)[treebank.analyses.codes]
-        return Words(treebank.forms, treebank.lengths, lexicon, vectors, labels)
+        return Words.labelled(treebank, self._vocabularies, vectors)
 
     def _batch(self, step: int, shard: Shard) -> Batch:
-        return self._train_words.batch(self._layout(step, shard))
+        batch = self._train_words.batch(self._layout(step, shard))
+        return batch._replace(text=self._text(step, shard)) if self._text else batch
 
 
-def _read_splits(data: PathLike, dev: PathLike | None, encoding: str) -> tuple[Treebank, Treebank]:
-    train = Treebank.of(read_sentences(data, encoding))
-    if dev is None:
-        train, held_out = _hold_out(train)
-    else:
-        held_out = Treebank.of(read_sentences(dev, encoding))
+def _read_splits(
+    data: PathLike, dev: PathLike | None, encoding: str, model: ModelConfig
+) -> tuple[Treebank, Treebank]:
+    def read(source: PathLike) -> Treebank:
+        return Treebank.of(read_sentences(source, encoding), model.extra_columns, model.tokenizer)
+
+    train, held_out = _hold_out(read(data)) if dev is None else (read(data), read(dev))
     log.info(f"{len(train):,} sentences to train on, and {len(held_out):,} to evaluate on.")
     return train, held_out
 

@@ -1,6 +1,8 @@
-"""Trains a tagger for UPOS, XPOS and FEATS on a CoNLL-U treebank. The same command resumes.
+"""Trains a tagger on a CoNLL-U treebank. The same command resumes.
 
-longloom tagger train --train train.conllu --dev dev.conllu --workdir runs/tagger
+It learns UPOS, XPOS and FEATS, and with --preset full also tokens, sentences, lemmas and trees.
+
+longloom tagger train --preset full --train train.conllu --dev dev.conllu --workdir runs/tagger
 """
 
 from longloom.common.base.files import PathLike

@@ -1,16 +1,17 @@
-"""A whole treebank in eight bytes a word: each form and each analysis is kept once."""
+"""A whole treebank in four bytes a word and column: each distinct value is kept once."""
 
 import array
 import dataclasses
 import hashlib
 import itertools
 import json
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Generic, Self, TypeVar
 
 import numpy as np
 
-from longloom.tagger.conllu import Analysis, Sentence
+from longloom.tagger.conllu import NO_VALUE, TAG_COLUMNS, Analysis, Sentence
+from longloom.tagger.raw.writing import Writing, WrittenToken, tokens_of, with_writings
 
 Value = TypeVar("Value", bound=Hashable)
 
@@ -55,15 +56,27 @@ class Treebank:
     analyses: Categorical[Analysis]
     lengths: list[int]
     """The number of words in each sentence."""
+    extras: Mapping[str, Categorical[str]] = dataclasses.field(default_factory=dict)
+    """The other columns that were asked for."""
+    writings: Categorical[Writing] | None = None
 
     @classmethod
-    def of(cls, sentences: Iterable[Sentence]) -> Self:
+    def of(
+        cls, sentences: Iterable[Sentence], columns: Sequence[str] = (), has_text: bool = False
+    ) -> Self:
         forms, analyses, lengths = CategoricalBuilder[str](), CategoricalBuilder[Analysis](), []
-        for sentence in sentences:
+        extras = {column: CategoricalBuilder[str]() for column in columns}
+        writings = CategoricalBuilder[Writing]()
+        for sentence, own in with_writings(sentences) if has_text else ((x, []) for x in sentences):
             forms.extend(sentence.forms())
             analyses.extend(sentence.analyses())
             lengths.append(len(sentence.words))
-        return cls(forms.build(), analyses.build(), lengths)
+            writings.extend(own)
+            for column, values in extras.items():
+                values.extend(sentence.checked(column))
+        built = {column: values.build() for column, values in extras.items()}
+        written = writings.build() if has_text else None
+        return cls(forms.build(), analyses.build(), lengths, built, written)
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -73,13 +86,30 @@ class Treebank:
         forms = iter(self.forms)
         return (list(itertools.islice(forms, length)) for length in self.lengths)
 
+    def tokens(self) -> Iterator[list[WrittenToken]]:
+        """Yields those of each sentence."""
+        writings = iter(self.writings or ())
+        for forms in self.sentences():
+            yield tokens_of(forms, itertools.islice(writings, len(forms)))
+
+    def columns(self) -> dict[str, Iterable[str]]:
+        tags = zip(TAG_COLUMNS, zip(*self.analyses.values, strict=True), strict=True)
+        codes = self.analyses.codes
+        return {**{name: Categorical(list(values), codes) for name, values in tags}, **self.extras}
+
+    def has(self, column: str) -> bool:
+        return column in self.extras and self.extras[column].values != [NO_VALUE]
+
     def select(self, sentence_mask: np.ndarray) -> "Treebank":
         word_mask = np.repeat(sentence_mask, self.lengths)
         lengths = list(itertools.compress(self.lengths, sentence_mask))
-        return Treebank(self.forms.select(word_mask), self.analyses.select(word_mask), lengths)
+        forms, analyses = self.forms.select(word_mask), self.analyses.select(word_mask)
+        extras = {column: values.select(word_mask) for column, values in self.extras.items()}
+        writings = self.writings.select(word_mask) if self.writings else None
+        return Treebank(forms, analyses, lengths, extras, writings)
 
     def fingerprint(self) -> str:
-        """Runs store it. It hashes the JSON of `[sentences, analyses]`, a part at a time."""
+        """Runs store it. It hashes the JSON of `[sentences, analyses]`, then of all else."""
         digest = hashlib.sha256(b"[")
         for part in json_list(map(json.dumps, self.sentences())):
             digest.update(part)
@@ -88,6 +118,9 @@ class Treebank:
         for part in json_list(analyses):
             digest.update(part)
         digest.update(b"]")
+        for more in filter(None, [*self.extras.values(), self.writings]):
+            for part in json_list(Categorical(list(map(json.dumps, more.values)), more.codes)):
+                digest.update(part)
         return digest.hexdigest()[:12]
 
 

@@ -2,7 +2,10 @@ load("//tools:python.bzl", "py_tests")
 
 py_tests(
     name = "tagger",
-    data = ["transformers_reference.py"] + glob(
+    data = [
+        "transformers_reference.py",
+        "udtools_reference.py",
+    ] + glob(
         ["data/**"],
         allow_empty = False,
     ),
@@ -10,6 +13,7 @@ py_tests(
         "encoder_test": "peer",
         "pretrained_test": "hub",
         "treebank_test": "slow",
+        "udtools_test": "peer",
     },
     deps = ["//tagger"],
 )

@@ -134,8 +134,8 @@ def test_a_mangled_file_is_kept_or_refused(tmp_path_factory, edits):
 
 def test_plain_text_is_told_from_conllu_and_split_at_spaces_alone():
     lines = ["# 10\xa0000  a\u2028b\t_\r\n", "\n", "1 more"]
-    assert not formats.looks_like_conllu(iter([lines]))[0]
-    assert formats.looks_like_conllu(iter([["# a\n"], CLEAN.splitlines(True)[1:3]]))[0]
+    assert not formats.looks_like_conllu(iter(lines))[0]
+    assert formats.looks_like_conllu(iter(["# a\n", *CLEAN.splitlines(True)[1:3]]))[0]
     (sentences,) = plain_text.parse([lines], "text")
     assert [s.forms() for s in sentences] == [["#", "10\xa0000", "a\u2028b", "_"], ["1", "more"]]
     assert library.parse(str(sentences[1]))[0].metadata == {"sent_id": "3", "text": "1 more"}

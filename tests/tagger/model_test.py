@@ -18,7 +18,8 @@ from longloom.tagger.model import abstract_model
 from longloom.tagger.packing import Packer
 from longloom.tagger.prediction import choose
 from longloom.tagger.presets import preset
-from longloom.tagger.scoring import Scorer
+from longloom.tagger.scores.comparison import Annotated, Comparison
+from longloom.tagger.scores.scorer import Scorer
 from longloom.tagger.tag_sets import TagSets
 from longloom.tagger.treebank import Treebank
 from longloom.tagger.vocabularies import Vocabularies
@@ -90,11 +91,11 @@ def test_scores_depend_on_the_sentence_and_not_on_its_row(context):
     network = model.bind(
         {k: np.float32(0.2 * rng.normal(size=x.shape)) for k, x in model.shapes.items()}
     )
-    words = Words.of(FORMS, vocabularies.lexicon)
+    words = Words.of(FORMS, vocabularies)
 
     def scored(row, width, change=lambda batch: batch):
         at = words.packer.lay_out([row], width)
-        run = jax.jit(lambda network, batch: network(batch, RowRngs.fixed(1))[0])
+        run = jax.jit(lambda network, batch: network(batch, RowRngs.fixed(1)).tags[0])
         return run(network, change(words.batch(at)))[at.sentences == 0]
 
     def joined(batch):
@@ -120,7 +121,7 @@ def test_the_reference_preset_has_nlp_seqs_size_and_schedule():
 def test_word_dropout_is_what_trains_the_unknown_word(rate):
     config = preset("tiny", {"model.word_dropout": rate})
     vocabularies = Vocabularies.of(TREEBANK, config, "text")
-    model, words = abstract_model(config.model, vocabularies), Words.of(FORMS, vocabularies.lexicon)
+    model, words = abstract_model(config.model, vocabularies), Words.of(FORMS, vocabularies)
     batch = words.batch(next(words.packer.once(128, 1, 1)))
     rngs = RowRngs(jax.random.key(0), jnp.arange(1), True)
     grads = jax.grad(lambda p: model.bind(p).embedding(batch, rngs).sum())(model.initialize(0))
@@ -149,11 +150,20 @@ def test_scores_count_as_the_shared_task_does():
         "xpos": "____",
         "feats": ["Case=Nom", "_", "Mood=Ind|Case=Acc", "_"],
     }
-    scorer = Scorer(list(predicted))
-    scorer.add(gold.analyses, predicted, seen=[True, False, True, True])
+    columns = {name: list(values) for name, values in gold.columns().items()}
+    scorer = Scorer(list(predicted), seen_forms="acd")
+    scorer.add(Comparison.on_gold_words(Annotated("abcd", [4], columns), predicted))
     found = scorer.scores()
     expected = {"words": 4, "upos": 75, "xpos": None, "ufeats": 75, "alltags": 50}
     assert found.items() >= expected.items()
     assert not scorer.blanks()
     assert [found["unseen"][x] for x in ("words", "upos", "ufeats")] == [1, 0, 100]
     assert found["confusions"]["upos"] == [{"gold": "N", "predicted": "V", "count": 1}]
+    by_tag = scorer.by_tag()
+    assert by_tag["upos"]["N"] == {"count": 4, "precision": 100, "recall": 75, "f1": 600 / 7}
+    assert by_tag["ufeats"]["Case=Acc"] == {
+        "count": 2,
+        "precision": 100,
+        "recall": 50,
+        "f1": 200 / 3,
+    }

@@ -12,8 +12,8 @@ import pytest
 from longloom.common.runs.metrics import read_rows
 from longloom.common.runs.run_folder import RunFolder
 from longloom.common.runs.stored_arrays import read_arrays
+from tests.support.grammar import PARTS, write_treebank
 from tests.support.texts import prose
-from tests.support.treebanks import write_treebank
 
 FAMILIES = ["reformer", "htrans", "gpt2_qa", "spout_lm", "tagger"]
 _OWN_FLAGS = {
@@ -21,7 +21,7 @@ _OWN_FLAGS = {
     "htrans": ["--gin_param=data.sample_every=0"],
     "gpt2_qa": ["--gin_param=model.layers=1"],
     "spout_lm": ["--sequence_length=32"],
-    "tagger": [],
+    "tagger": [f"--gin_param={name}=True" for name in PARTS],
 }
 
 
