@@ -71,7 +71,10 @@ def _chosen_columns(tagger: TrainedTagger, names: Sequence[str] | None) -> Seque
     require(names and not isinstance(names, str), "--columns needs a list of one or more columns.")
     columns = list(dict.fromkeys(name.lower() for name in names))
     for column in columns:
-        require_choice("--columns", column, tagger.columns)
+        require(
+            column in tagger.columns,
+            f"--columns has {column!r}, and this model predicts {', '.join(tagger.columns)}.",
+        )
     require(
         "head" in columns or "deprel" not in columns,
         "--columns has deprel without head, but a relation is predicted for the model's own head.",

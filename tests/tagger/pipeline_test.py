@@ -22,9 +22,20 @@ from tests.support import grammar
 GOLD = grammar.treebank(40, seed=1)
 TEXT = grammar.running_text(GOLD)
 ODD_PARTS = [
-    *("Ne biga ", "pemotlo do gibas. ", "dr. ", "?", ",", "#", "_", "|", "\\s", "“", "’", "…"),
+    *("Ne biga ", "pemotlo do gibas. ", "dr. ", "?", ",", "#", "_", "|", "\\s", "“", "\u2019", "…"),
     *(" ", "\t", "\n", "\r\n", "\n\n", "\r", "\u00a0", "\u2028", "\u2029", "\x0c", "\x1c", "\x85"),
-    *("\u0301", "\u200d", "\u0600", "\ufeff", "\0", "👩‍👩‍👧", "🇯🇵", "日本語。", "İ", "www.a.example/b"),
+    *(
+        "\u0301",
+        "\u200d",
+        "\u0600",
+        "\ufeff",
+        "\0",
+        "👩‍👩‍👧",
+        "🇯🇵",
+        "日本語。",
+        "İ",
+        "www.a.example/b",
+    ),
 ]
 ODD_TEXTS = st.lists(st.sampled_from(ODD_PARTS), max_size=60).map(lambda x: "".join(x) + "a")
 
@@ -59,7 +70,9 @@ def with_columns(conllu, **values):
     lines = conllu.split("\n")
     for i, line in enumerate(lines):
         if re.match(r"\d+\t", line):
-            lines[i] = "\t".join((dict(zip(names, line.split("\t"), strict=True)) | values).values())
+            lines[i] = "\t".join(
+                (dict(zip(names, line.split("\t"), strict=True)) | values).values()
+            )
     return "\n".join(lines)
 
 
@@ -251,7 +264,7 @@ def test_the_page_of_mistakes_shows_a_planted_one_and_keeps_text_as_text(tool, r
 
     hostile = "<script>&amp;</script>"
     data, path = tmp_path / "<i>.conllu", tmp_path / "errors.html"
-    text = re.sub(r"\n1\t\w+", f"\n1\t{hostile}", GOLD, count=1)
+    text = re.sub(r"\n1\t[^\t]+", f"\n1\t{hostile}", GOLD, count=1)
     data.write_text(text.replace("\tVERB\t", "\t<img>\t", 1))
     assert tool("tagger.evaluate", "--workdir", run, "--data", data, "--errors", path).status == 0
     page = Page(path.read_text())

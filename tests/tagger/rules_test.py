@@ -66,7 +66,7 @@ def test_an_edit_script_carries_over_to_other_words(form, lemma, other, expected
         ("Do", ["De", "o"]),
         ("DO", ["DE", "O"]),
         ("Trátase", ["Trata", "se"]),
-        ("don’t", ["do", "n’t"]),
+        ("don\u2019t", ["do", "n\u2019t"]),
         ("casa", ["casa"]),
     ],
 )
