@@ -19,7 +19,7 @@ REACH = 64
 
 _DILATIONS = (1, 2, 4, 8, 16, 1)
 _WIDTH, _OWN_FEATURES = 64, 3
-_DROPOUT, _FEATURE_DROPOUT = 0.1, 0.1
+_DROPOUT, _FEATURE_DROPOUT = 0.2, 0.3
 
 
 class Ends(NamedTuple):
