@@ -1,6 +1,7 @@
 """Proposes lemmas for a form, from those that training saw and from common edit scripts."""
 
 import collections
+import functools
 import itertools
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -15,6 +16,7 @@ from longloom.tagger.normalizer import Normalizer
 
 CANDIDATES, NO_CANDIDATE = 16, -1
 _UNKNOWN_SCRIPT = 0
+_CACHED_FORMS = 1 << 14
 
 Entry = tuple[str, str, str]
 """A form, its UPOS and its lemma."""
@@ -49,6 +51,7 @@ class Lemmatizer:
             for (form, upos, lemma), count in counts.items()
             if ways[form, upos] == 1
         }
+        self._cached_proposal = functools.lru_cache(_CACHED_FORMS)(self._proposal)
 
     @classmethod
     def of(cls, typed: Mapping[Entry, int], normalize: Normalizer) -> Self:
@@ -89,11 +92,14 @@ class Lemmatizer:
         scripts = np.full((len(forms), CANDIDATES), NO_CANDIDATE, np.int32)
         known, lemmas = np.zeros(scripts.shape, bool), []
         for i, form in enumerate(forms):
-            found = self._candidates(form)
-            scripts[i, : len(found)] = list(found.values())
-            known[i, : len(found)] = [self._is_known(lemma, form) for lemma in found]
-            lemmas.append(list(found))
+            found, numbers, are_known = self._cached_proposal(form)
+            scripts[i, : len(found)], known[i, : len(found)] = numbers, are_known
+            lemmas.append(found)
         return lemmas, Candidates(scripts, known)
+
+    def _proposal(self, form: str) -> tuple[list[str], list[int], list[bool]]:
+        found = self._candidates(form)
+        return list(found), list(found.values()), [self._is_known(x, form) for x in found]
 
     def _candidates(self, form: str) -> dict[str, int]:
         """Of the scripts that give the same lemma, the commonest stands for it."""
@@ -101,7 +107,7 @@ class Lemmatizer:
         starts = range(max(1, len(lower) - self._longest_end), len(lower) + 1)
         fitting = (self._by_end.get(lower[start:], ()) for start in starts)
         for number, script in sorted(itertools.chain.from_iterable(fitting)):
-            if lemma := script.apply(form):
+            if lower.startswith(script.old_start) and (lemma := script.apply(form)):
                 found.setdefault(lemma, number)
         seen = self._lemmas.get(lower, {})
         for lemma in seen:
