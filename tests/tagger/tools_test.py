@@ -1,5 +1,6 @@
 """Training, tagging and evaluation from the command line."""
 
+import gc
 import json
 import os
 import pty
@@ -90,7 +91,13 @@ def test_evaluation_in_chunks_scores_alike_and_takes_no_more_memory(run, tmp_pat
     whole = evaluate(tagger, path)
     monkeypatch.setattr("longloom.common.base.text.BLOCK_BYTES", 1 << 14)
     monkeypatch.setattr("longloom.tagger.evaluate._WORDS_AT_A_TIME", 500)
-    peaks = []
+    predict, peaks = tagger.predict, []
+
+    def predict_without_garbage(sentences):
+        gc.collect()  # Some kilobytes a chunk await the next full collection.
+        return predict(sentences)
+
+    monkeypatch.setattr(tagger, "predict", predict_without_garbage)
     for times in (8, 80):
         path.write_text(text * times)
         tracemalloc.start()
