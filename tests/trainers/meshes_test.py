@@ -21,14 +21,15 @@ from tests.trainers.families import (
 
 jax.config.update("jax_num_cpu_devices", 4)
 
-SGD = ["--optimizer=sgd", "--learning_rate=0.1", "--steps=6", "--save_every=1", "--eval_every=6"]
+SGD = ["--optimizer=sgd", "--steps=6", "--save_every=1", "--eval_every=6"]
 SGD += [f"--gin_param={x}" for x in ("schedule.factors='constant'", "training.keep_last=9")]
 SGD += ["--gin_param=optimizer.clip_norm=None", "--gin_param=optimizer.momentum=0.5"]
 
 
 @pytest.fixture
-def flags(tiny):
-    return [*tiny, *SGD]
+def flags(family, tiny):
+    rate = 0.005 if family == "tagger" else 0.1  # Unclipped, its tokenizer diverges at 0.1.
+    return [*tiny, *SGD, f"--learning_rate={rate}"]
 
 
 @pytest.fixture
