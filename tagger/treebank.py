@@ -29,6 +29,10 @@ class Categorical(Generic[Value]):
     def counts(self) -> dict[Value, int]:
         return dict(zip(self.values, np.bincount(self.codes).tolist(), strict=True))
 
+    def json_parts(self) -> Iterator[bytes]:
+        """Encodes each distinct value once."""
+        return json_list(Categorical(list(map(json.dumps, self.values)), self.codes))
+
     def select(self, mask: np.ndarray) -> "Categorical[Value]":
         codes = self.codes[mask]
         used = np.bincount(codes, minlength=len(self.values)) > 0
@@ -114,12 +118,11 @@ class Treebank:
         for part in json_list(map(json.dumps, self.sentences())):
             digest.update(part)
         digest.update(b", ")
-        analyses = Categorical(list(map(json.dumps, self.analyses.values)), self.analyses.codes)
-        for part in json_list(analyses):
+        for part in self.analyses.json_parts():
             digest.update(part)
         digest.update(b"]")
         for more in filter(None, [*self.extras.values(), self.writings]):
-            for part in json_list(Categorical(list(map(json.dumps, more.values)), more.codes)):
+            for part in more.json_parts():
                 digest.update(part)
         return digest.hexdigest()[:12]
 

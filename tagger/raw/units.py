@@ -11,7 +11,6 @@ import regex
 from longloom.tagger.normalizer import Normalizer
 
 NO_GAP, SPACE, PARAGRAPH = range(3)
-FEATURES = 6
 SPACES = r"[\s\x1c-\x1f\ufeff]"
 
 # A grapheme cluster, such as a letter with its accents or a family of emoji, is never split.
