@@ -1,10 +1,20 @@
-load("//tools:python.bzl", "py_library", "py_test")
+load("//tools:python.bzl", "py_binary", "py_library", "py_test")
 
 py_library(
     name = "support",
     srcs = ["conftest.py"] + glob(["support/*.py"]),
     data = ["//:pyproject.toml"],
     visibility = ["//tests:__subpackages__"],
+)
+
+py_binary(
+    name = "fuzz",
+    srcs = ["fuzz.py"],
+    data = [
+        "//tests/datasets:input_cases",
+        "//tests/tagger:input_cases",
+    ],
+    deps = ["//tagger"],
 )
 
 # It installs the checkout itself, so Bazel cannot tell when to run it again.

@@ -5,3 +5,9 @@ py_tests(
     data = glob(["input_cases/**"]),
     deps = ["//datasets"],
 )
+
+filegroup(
+    name = "input_cases",
+    srcs = glob(["input_cases/**"]),
+    visibility = ["//tests:__pkg__"],
+)

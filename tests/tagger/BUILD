@@ -17,3 +17,9 @@ py_tests(
     },
     deps = ["//tagger"],
 )
+
+filegroup(
+    name = "input_cases",
+    srcs = glob(["data/*.*"]),
+    visibility = ["//tests:__pkg__"],
+)
