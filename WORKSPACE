@@ -18,3 +18,11 @@ conda_program(
     name = "buildifier",
     version = "8",
 )
+
+# The judge of GGUF exports. Only the tests that name it fetch it.
+conda_program(
+    name = "llama_server",
+    package = "llama.cpp",
+    program = "llama-server",
+    version = "9222=cpu_mkl_h261e0c4_0",
+)

@@ -38,6 +38,7 @@ py_library(
         deps = [":workloads"],
     )
     for name in [
+        "accelerator",
         "all",
         "gpt2_qa",
         "pipeline",

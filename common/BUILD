@@ -1,4 +1,4 @@
-load("//tools:python.bzl", "py_library", "py_tools")
+load("//tools:python.bzl", "py_binary", "py_library", "py_tools")
 
 py_library(
     name = "hardware",
@@ -21,11 +21,26 @@ py_tools(
     tools = [
         "devices",
         "report",
+        "shrink",
     ],
     visibility = ["//tools:users"],
     deps = [
         ":hardware",
         "//common/base",
         "//common/runs",
+    ],
+)
+
+# The one program that needs every model. It finds them by name.
+py_binary(
+    name = "check",
+    srcs = ["check.py"],
+    visibility = ["//visibility:public"],
+    deps = [
+        "//gpt2_qa",
+        "//htrans",
+        "//reformer",
+        "//spout_lm",
+        "//tagger",
     ],
 )

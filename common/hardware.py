@@ -19,7 +19,7 @@ from longloom.common.parallel import meshes, processes
 
 HARDWARE_FLAGS = [
     Flag("platform", str, "cpu, gpu or tpu. Default: the fastest that is there."),
-    Flag("dtype", str, "The precision of matrix products: float32 (default) or bfloat16."),
+    Flag("dtype", str, "Of matrix products: float32, or bfloat16 as training on accelerators is."),
     Flag(
         "mesh", str, "data=A,fsdp=B,model=C. Default: `data`, over the devices that divide a batch."
     ),
@@ -29,6 +29,7 @@ GPU_FLAG = Flag("gpu", str, "The cards to use, such as 0 or 0,1, if there are an
 _MOST_CPU_DEVICES = 8
 # Each CPU device holds its own parameters and optimizer, which only small models can afford.
 _MOST_REPLICATED_PARAMETERS = 20_000_000
+_FIRST_WITH_BFLOAT16 = 8  # NVIDIA's compute capability: the A100.
 _PLATFORMS = ("cpu", "gpu", "tpu")
 
 
@@ -93,6 +94,9 @@ class Hardware:
                 f"--config={extra}. Or use --platform cpu."
             ) from None
         processes.quieten_followers()
+        is_unset = jax.config.values["jax_default_matmul_precision"] is None
+        if is_unset and self.dtype == "float32" and devices[0].platform != "cpu":
+            jax.config.update("jax_default_matmul_precision", "highest")  # Not TF32 or bfloat16.
         return devices
 
     def build_mesh(self, parameters: int, rows: int | None = None) -> Mesh:
@@ -127,6 +131,13 @@ class Hardware:
         devices = [x for i in numbers for x in jax.local_devices(i, self.platform)[:each]]
         return meshes.mesh_of(devices, sizes)
 
+    def at_its_fastest(self) -> Self:
+        """Returns this in bfloat16, if the devices are accelerators with units for it."""
+        narrow = dataclasses.replace(self, dtype="bfloat16")
+        device = narrow.start()[0]
+        is_old = float(getattr(device, "compute_capability", math.inf)) < _FIRST_WITH_BFLOAT16
+        return self if device.platform == "cpu" or is_old else narrow
+
     def counted_devices(self) -> int:
         """Returns the devices for a batch size that is given for each. A CPU counts as one."""
         devices = self.start()
@@ -143,7 +154,9 @@ class Hardware:
 def explain_out_of_memory(advice: str) -> Iterator[None]:
     try:
         yield
-    except (jax.errors.JaxRuntimeError, MemoryError) as error:
+    except UserError:
+        raise
+    except (jax.errors.JaxRuntimeError, MemoryError, ValueError) as error:
         pattern = "RESOURCE_EXHAUSTED|out of memory"
         if isinstance(error, MemoryError) or re.search(pattern, str(error), re.IGNORECASE):
             raise UserError(f"The device is out of memory. {advice}") from None

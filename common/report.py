@@ -19,7 +19,13 @@ from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike, write_atomically
 from longloom.common.base.flags import Flag, Flags, run_tool, write_result
 from longloom.common.base.pages import as_text
-from longloom.common.runs.metrics import METRICS_FILE, SAMPLES_FILE, read_rows
+from longloom.common.runs.metrics import (
+    ANSWERS,
+    ANSWERS_FILE,
+    METRICS_FILE,
+    SAMPLES_FILE,
+    read_rows,
+)
 from longloom.common.runs.per_document import paired_change, read_scores
 from longloom.common.runs.run_folder import RunFolder
 
@@ -51,6 +57,7 @@ class _Run(NamedTuple):
     settings: dict[str, Any]
     rows: list[dict[str, Any]]
     samples: list[dict[str, Any]]
+    answers: dict[str, Any] | None
 
 
 def report(workdirs: Sequence[PathLike], *, per_document: Sequence[PathLike] = ()) -> str:
@@ -65,6 +72,7 @@ def report(workdirs: Sequence[PathLike], *, per_document: Sequence[PathLike] = (
             "<h1>Longloom runs</h1>",
             _table(runs, [_summary(run) for run in runs]),
             *_documents(runs, per_document),
+            *map(_answers, runs),
             "<h2>Curves</h2>",
             *(_chart(runs, *chart) for chart in _CHARTS),
             "<h2>Settings that differ</h2>",
@@ -82,11 +90,13 @@ def _read(workdir: PathLike, number: int) -> _Run:
     folder = RunFolder(workdir)
     record, colour = folder.describe(), matplotlib.colors.to_hex(_COLOURS(number % _COLOURS.N))
     data = {f"{name} (fingerprint)": value for name, value in record["data"].items()}
+    answers = folder.path / ANSWERS_FILE
     return _Run(
         f'<span style="color: {colour}">&#9632;</span> {as_text(workdir)}',
         {"family": record["family"], **record["config"], **data},
         read_rows(folder.path / METRICS_FILE),
         read_rows(folder.path / SAMPLES_FILE),
+        ANSWERS.read(answers) if answers.exists() else None,
     )
 
 
@@ -150,6 +160,22 @@ def _figure(title: str, figure: Figure) -> str:
         figure.savefig(drawn, format="svg", metadata=blank)
     svg = drawn.getvalue()
     return f"<figure><figcaption>{title}</figcaption>{svg[svg.index('<svg') :]}</figure>"
+
+
+def _answers(run: _Run) -> str:
+    """The wrong ones come first."""
+    if run.answers is None:
+        return ""
+    record, names = run.answers, ("question", "expected", "after", "before")
+    answers = sorted(record["answers"], key=lambda x: x["is_exact"])
+    rows = [["✓" if x["is_exact"] else "✗", *(x[name] for name in names)] for x in answers]
+    kind = "held-out questions" if record["held_out"] else "questions that it was trained on"
+    return (
+        f"<h2>Answers of {run.label}</h2><p>Exact match on {len(rows)} {kind}: "
+        f"{record['exact_match_before']:.0f}% before training, {record['exact_match']:.0f}% at "
+        f"step {as_text(record['step'])}.</p><details><summary>Each answer</summary>"
+        f"{pages.table(['', 'Question', 'Expected', 'Answer', 'Before training'], rows)}</details>"
+    )
 
 
 def _samples(run: _Run) -> str:

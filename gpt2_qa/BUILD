@@ -6,6 +6,7 @@ py_model(
         "convert",
         "evaluate",
         "generate",
+        "serve",
         "train",
     ],
 )

@@ -4,6 +4,8 @@ longloom gpt2_qa evaluate --workdir runs/faq --data test.csv --predictions answe
 """
 
 import json
+import statistics
+from typing import Any
 
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike, write_atomically
@@ -17,8 +19,10 @@ from longloom.common.hardware import explain_out_of_memory
 from longloom.common.language.generation import generate
 from longloom.common.language.sampling import Sampling
 from longloom.datasets.pairs import open_pairs
-from longloom.datasets.qa.files import READING_FLAGS, PairReading
-from longloom.gpt2_qa.examples import Examples
+from longloom.datasets.qa.files import PairReading
+from longloom.gpt2_qa.chats import Turns
+from longloom.gpt2_qa.choices import Choices, choices_from_flags
+from longloom.gpt2_qa.examples import Examples, directed, references_of
 from longloom.gpt2_qa.family import GPT2_QA
 from longloom.gpt2_qa.generate import ANSWERING_FLAGS
 from longloom.gpt2_qa.load import PairModel
@@ -27,7 +31,6 @@ from longloom.gpt2_qa.scoring import PairScorer
 
 FLAGS = [
     Flag("predictions", str, "A new JSON Lines file of each source, prediction and references."),
-    *READING_FLAGS,
     *DECODING_FLAGS,
     *ANSWERING_FLAGS,
 ]
@@ -42,24 +45,33 @@ def evaluate(
     batch_size: int = 32,
     reading: PairReading | None = None,
     predictions: PathLike | None = None,
+    choices: Choices | None = None,
 ) -> dict[str, float]:
     """Pairs with one source are one question with several references. The default is greedy."""
     output = None if predictions is None else local(predictions)
     require(not (output and output.exists()), f"{output} already exists. Name another file.")
-    store, references = open_pairs(data, model.tokenizer, reading), dict[str, list[str]]()
-    for texts in store.texts():
-        source, target = texts[model.config.data.sides]
-        references.setdefault(source, []).append(target)
-    answers = _answer(model, list(references), max_tokens, sampling, batch_size)
+    store = open_pairs(data, model.tokenizer, reading)
+    references = references_of(directed(store, model.config))
+    records: dict[Turns, dict[str, Any]]
+    if choices:
+        records = {prompt: choices.choose(prompt).record(fallback="") for prompt in references}
+    else:
+        answered = _answer(model, list(references), max_tokens, sampling, batch_size)
+        records = {prompt: {"text": answer} for prompt, answer in answered.items()}
+    answers = {prompt: record.pop("text") for prompt, record in records.items()}
     if output:
-        records = (
-            {"source": s, "prediction": answers[s], "references": references[s]} for s in references
+        rows = (
+            {"source": x[-1].text, "prediction": answers[x], "references": own, **records[x]}
+            for x, own in references.items()
         )
-        lines = (json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+        lines = (json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
         write_atomically(output, "".join(lines).encode(errors="surrogateescape"))
     scores = answer_scores([answers[source] for source in references], list(references.values()))
+    if choices:
+        scores["abstained"] = 100 * statistics.fmean(x["abstained"] for x in records.values())
     log.info(f"BLEU is {scores['bleu']:.2f}. Computing the loss of all {len(store):,} pairs.")
-    scorer = PairScorer(model.abstract_model, model.mesh, Examples.whole(store, model.config, data))
+    examples = Examples.whole(store, model.config, data, model.chat)
+    scorer = PairScorer(model.abstract_model, model.mesh, examples)
     with explain_out_of_memory("Lower --mesh."):
         loss = scorer.loss(model.parameters)
     return {"pairs": len(store), "sources": len(references), **scores, **loss}
@@ -67,13 +79,14 @@ def evaluate(
 
 def _answer(
     model: PairModel,
-    sources: list[str],
+    sources: list[Turns],
     max_tokens: int | None,
     sampling: Sampling | None,
     batch_size: int,
-) -> dict[str, str]:
+) -> dict[Turns, str]:
     # Sources of like length need little padding, and their answers end at about the same time.
-    prompts, progress = sorted(sources, key=len), ThrottledLog()
+    prompts = sorted(sources, key=lambda turns: sum(len(turn.text) for turn in turns))
+    progress = ThrottledLog()
     answers = generate(
         model,
         prompts,
@@ -87,11 +100,17 @@ def _answer(
 
 def _arguments(flags: Flags) -> Arguments:
     return {
+        "flags": flags,
         "sampling": sampling_from_flags(flags),
         "reading": PairReading.from_flags(flags),
         **flags.pick("max_tokens", "batch_size", "predictions"),
     }
 
 
+def _with_choices(model: PairModel, data: PathLike, flags: Flags, **options: Any) -> Any:
+    choices = None if flags.choices is None else choices_from_flags(model, flags)
+    return evaluate(model, data, choices=choices, **options)
+
+
 if __name__ == "__main__":
-    run_evaluate(GPT2_QA, __doc__, evaluate, FLAGS, _arguments)
+    run_evaluate(GPT2_QA, __doc__, _with_choices, FLAGS, _arguments)

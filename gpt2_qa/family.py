@@ -7,29 +7,35 @@ from longloom.common.base.flags import Flag, Flags, write_result
 from longloom.common.base.settings import Settings
 from longloom.common.cli.family import Arguments, Family
 from longloom.common.cli.train import next_command
-from longloom.common.hardware import GPU_FLAG
+from longloom.common.runs.run_folder import RunFolder
 from longloom.common.training.loop import Outcome
 from longloom.common.training.pretrained import Pretrained
 from longloom.datasets.qa.files import READING_FLAGS, PairReading
-from longloom.gpt2_qa.base_model import open_base_model
+from longloom.gpt2_qa.base_model import REVISION_FLAG, at_revision, open_base_model
 from longloom.gpt2_qa.compat import flags as compat
 from longloom.gpt2_qa.config import FAMILY, Gpt2Config
 from longloom.gpt2_qa.load import load
 from longloom.gpt2_qa.presets import PRESETS
+from longloom.gpt2_qa.review import print_review, review
 from longloom.gpt2_qa.task import PairTask
 from longloom.tokenize.load import READ_TAGS_FLAG, TOKENIZER_FLAGS, tokenizer_from_flags
 
 _FLAGS = [
     Flag("base_model", str, "A Hub name, a Hugging Face or TensorFlow folder, or a run."),
+    REVISION_FLAG,
     *TOKENIZER_FLAGS,
     READ_TAGS_FLAG,
     *READING_FLAGS,
-    GPU_FLAG,
     *compat.FLAGS,
 ]
+_SYSTEM_FLAG = Flag("system", str, "The system prompt of conversations that have none.")
 _SETTING_FLAGS = {
     "data.direction": Flag("train_type", str, "QtoA (default), or AtoQ to write the questions."),
     "data.answer_tokens": Flag("max_answer_len", int, "An answer's most tokens. Default: 160."),
+    "data.system": _SYSTEM_FLAG,
+    "data.chat_template": Flag(
+        "chat_template", bool, "--nochat_template leaves the base's unused."
+    ),
     "model.lora_rank": Flag("lora_rank", int, "Freeze the model, and train adapters of this rank."),
     "schedule.warmup_steps": Flag("warmup_steps", int, "Steps over which the rate rises."),
 }
@@ -39,6 +45,7 @@ _DIRECTION_FLAG = Flag("train_type", str, "QtoA or AtoQ. Default: as the model w
 def _translate(flags: Flags) -> tuple[Flags, Settings]:
     flags = compat.translate(flags.with_aliases(base_model="init_from"))
     require(flags.train, "--train is required: a table of questions and answers, or a dataset.")
+    flags = flags.replace(base_model=at_revision(flags.base_model, flags.revision))
     return flags.replace(init_from=flags.base_model, preset=flags.preset or _preset(flags)), {}
 
 
@@ -68,9 +75,11 @@ def _arguments(flags: Flags, config: Gpt2Config) -> Arguments:
     }
 
 
-def _print_loss(outcome: Outcome) -> None:
+def _conclude(outcome: Outcome) -> None:
     name = "Held-out loss" if outcome.held_out else "Loss on the training pairs"
     write_result(f"{name}: {outcome.dev['loss']:.3f}\n")
+    if outcome.task.dev.store.shards.tokenizer.has_text:
+        print_review(review(outcome.task, RunFolder(outcome.workdir)))
     write_result(next_command(FAMILY, "generate", outcome, "--prompt 'Your question'"))
 
 
@@ -83,7 +92,10 @@ GPT2_QA = Family(
     inherit=_inherit,
     setting_flags=_SETTING_FLAGS,
     arguments=_arguments,
-    conclude=_print_loss,
-    load_flags=[READ_TAGS_FLAG, _DIRECTION_FLAG],
-    load_arguments=lambda flags: {"direction": flags.train_type, "read_tags": flags.read_tags},
+    conclude=_conclude,
+    load_flags=[READ_TAGS_FLAG, _DIRECTION_FLAG, _SYSTEM_FLAG],
+    load_arguments=lambda flags: {
+        "direction": flags.train_type,
+        **flags.pick("read_tags", "system"),
+    },
 )

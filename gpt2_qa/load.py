@@ -1,4 +1,4 @@
-"""Loads a GPT-2 from its run folder."""
+"""Loads a model that answers questions from its run folder."""
 
 import dataclasses
 
@@ -9,10 +9,13 @@ from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike
 from longloom.common.base.logs import log
 from longloom.common.hardware import Hardware
-from longloom.common.language.network import LanguageModel
+from longloom.common.language.chat_template import ChatTemplate
+from longloom.common.language.network import NO_IDS, LanguageModel, Prompt
 from longloom.common.nn.parameters import Parameters
 from longloom.common.runs.run_folder import RunFolder
+from longloom.datasets.qa.chats import USER, Turn
 from longloom.gpt2_qa import lora
+from longloom.gpt2_qa.chats import ChatFormat, Templated, Turns, chat_format
 from longloom.gpt2_qa.config import FAMILY, Gpt2Config
 from longloom.gpt2_qa.model import abstract_model
 from longloom.tokenize.load import load_tokenizer
@@ -20,18 +23,48 @@ from longloom.tokenize.load import load_tokenizer
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class PairModel(LanguageModel):
-    """A prompt is a source, and its continuation is the target."""
+    """A prompt is a question or a conversation, and its continuation is the answer."""
 
     config: Gpt2Config
+    chat: ChatFormat
 
-    def frame(self, ids: np.ndarray, max_tokens: int | None) -> tuple[np.ndarray, int]:
+    @property
+    def has_template(self) -> bool:
+        return isinstance(self.chat, Templated)
+
+    @property
+    def usual_tokens(self) -> int:
+        return super().usual_tokens if self.config.data.plain else self.config.limits[1]
+
+    def raw_prompt(self, ids: np.ndarray) -> np.ndarray:
+        opening = np.array(self.config.data.opening, np.int32)
+        if not np.array_equal(ids[: len(opening)], opening):
+            return np.append(opening, ids)
+        return ids if len(ids) else np.array([self.tokenizer.end_id])
+
+    def framed(self, ids: np.ndarray) -> np.ndarray:
+        return self.raw_prompt(ids)
+
+    def prompt_ids(self, prompt: Prompt, lead: np.ndarray = NO_IDS) -> np.ndarray:
         if self.config.data.plain:
-            return super().frame(ids if len(ids) else np.array([self.tokenizer.end_id]), max_tokens)
-        source_limit, target_limit = self.config.limits
-        if len(ids) >= source_limit:
-            log.warning(f"A prompt of {len(ids):,} tokens is truncated to {source_limit - 1:,}.")
-        framed = np.append(ids[: source_limit - 1], self.tokenizer.separator_id)
-        return super().frame(framed, max_tokens or target_limit)
+            return super().prompt_ids(prompt, lead)
+        return self.chat.prompt(self.turns(prompt, lead))
+
+    def frame(
+        self, prompt: Prompt, max_tokens: int | None, lead: np.ndarray = NO_IDS
+    ) -> tuple[np.ndarray, int]:
+        if self.config.data.plain:
+            return super().frame(prompt, max_tokens, lead)
+        turns, limit = self.turns(prompt, lead), self.config.limits[0]
+        ids, is_cut = self.chat.fitted(turns, limit)
+        if is_cut:
+            whole = len(self.chat.prompt(turns))
+            log.warning(f"A prompt of {whole - 1:,} tokens is truncated to {len(ids) - 1:,}.")
+        return self._with_room(ids, max_tokens)
+
+    def turns(self, prompt: Prompt, lead: np.ndarray = NO_IDS) -> Turns:
+        first, *others = [Turn(USER, prompt)] if isinstance(prompt, str) else prompt
+        return [first._replace(text=self.tokenizer.to_text(lead) + first.text), *others]
 
 
 def load(
@@ -41,8 +74,9 @@ def load(
     hardware: Hardware | None = None,
     direction: str | None = None,
     read_tags: bool = False,
+    system: str | None = None,
 ) -> PairModel:
-    """Loads a checkpoint, with its LoRA adapters merged in."""
+    """Loads a checkpoint, with its LoRA adapters merged in. `system` replaces the run's own."""
     hardware, run = hardware or Hardware(), RunFolder(workdir)
     trained, step = run.config(FAMILY, Gpt2Config), run.checkpoints.find(checkpoint)
     require(
@@ -52,14 +86,20 @@ def load(
     config = settings.override(trained, {"model.lora_rank": 0})
     if direction:
         config = settings.override(config, {"data.direction": direction, "data.plain": False})
+    if system is not None:
+        require(not config.data.plain, f"--system: {workdir} only continues text.")
+        config = settings.override(config, {"data.system": system or None})
     hardware.start()
     model = abstract_model(config.model, hardware.dtype)
+    tokenizer = load_tokenizer(run.path, read_tags=read_tags)
+    chat = chat_format(tokenizer, config.data, ChatTemplate.read(run.path / "tokenizer"))
     return PairModel(
         config=config,
+        chat=chat,
         abstract_model=model,
         network=model.bind,
         parameters=merged_parameters(run, trained, step),
-        tokenizer=load_tokenizer(run.path, read_tags=read_tags),
+        tokenizer=chat.tokenizer,
         mesh=hardware.build_mesh(model.size),
         step=step,
         trained_length=config.model.context,

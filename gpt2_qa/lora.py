@@ -1,5 +1,7 @@
 """LoRA: a frozen matrix, plus the product of two thin ones that are trained."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
@@ -18,13 +20,14 @@ class Projection(nnx.Module):
         inputs: tuple[str, int],
         outputs: tuple[str, int],
         config: ModelConfig,
+        bias: bool,
         dtype: DTypeLike,
         rngs: nnx.Rngs,
     ):
         self.full = layers.linear(
             inputs,
             outputs,
-            bias=True,
+            bias=bias,
             kernel_init=nnx.initializers.normal(0.02),
             bias_init=nnx.initializers.zeros,
             dtype=dtype,
@@ -46,10 +49,16 @@ def is_adapter(name: str) -> bool:
     return name.endswith((_DOWN, _UP))
 
 
+def adapters(parameters: Parameters) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Yields the name of each adapted matrix, and the two thin ones."""
+    for layer in (name.removesuffix(_UP) for name in parameters if name.endswith(_UP)):
+        down, up = (np.asarray(parameters[layer + part]) for part in (_DOWN, _UP))
+        yield f"{layer}.full.kernel", down, up
+
+
 def merged(parameters: Parameters, scale: float) -> Parameters:
     """Returns the parameters of the same model without adapters."""
     result = {name: value for name, value in parameters.items() if not is_adapter(name)}
-    for layer in (name.removesuffix(_UP) for name in parameters if name.endswith(_UP)):
-        change = np.asarray(parameters[layer + _DOWN]) @ np.asarray(parameters[layer + _UP])
-        result[f"{layer}.full.kernel"] = parameters[f"{layer}.full.kernel"] + scale * change
+    for kernel, down, up in adapters(parameters):
+        result[kernel] = parameters[kernel] + scale * (down @ up)
     return result

@@ -15,15 +15,19 @@ _TOKEN = re.compile(rf"[{_UNSPACED}]|(?:[^\W{_UNSPACED}]|[\u0300-\u0dff])+")
 
 
 def answer_scores(answers: Sequence[str], references: Sequence[Sequence[str]]) -> dict[str, float]:
-    cases = [(_plain(a), list(map(_plain, r))) for a, r in zip(answers, references, strict=True)]
+    cases = [(plain(a), list(map(plain, r))) for a, r in zip(answers, references, strict=True)]
     return {
-        "exact_match": 100 * statistics.fmean(answer in given for answer, given in cases),
+        "exact_match": 100 * statistics.fmean(map(is_exact, answers, references)),
         "f1": 100 * statistics.fmean(max(_f1(a, text) for text in given) for a, given in cases),
         "bleu": _bleu(answers, references),
     }
 
 
-def _plain(text: str) -> str:
+def is_exact(answer: str, references: Sequence[str]) -> bool:
+    return plain(answer) in map(plain, references)
+
+
+def plain(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 

@@ -1,6 +1,10 @@
-"""GPT-2, over packed pairs for training and with a cache for decoding."""
+"""GPT-2, Llama and Qwen as one decoder: over packed pairs for training, and with a cache.
+
+Llama and Qwen have rotary positions, RMS norms, a gated MLP, and fewer key heads than query heads.
+"""
 
 import functools
+from collections.abc import Callable
 
 import jax.numpy as jnp
 import optax
@@ -9,56 +13,92 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
 from longloom.common.language.network import next_token_losses
-from longloom.common.nn import layers
+from longloom.common.nn import fsdp, layers
 from longloom.common.nn.kv_cache import CacheUpdate, KVCache
-from longloom.common.nn.norms import LayerNorm
+from longloom.common.nn.norms import LayerNorm, RMSNorm
 from longloom.common.nn.parameters import AbstractModel
+from longloom.gpt2_qa import rotary
 from longloom.gpt2_qa.config import ModelConfig
 from longloom.gpt2_qa.lora import Projection
 from longloom.gpt2_qa.packing import Row
 
+Heads = Float[Array, "batch head time d"]
+Stream = Float[Array, "*rest width"]
+
 
 class Block(nnx.Module):
     def __init__(self, config: ModelConfig, dtype: DTypeLike, rngs: nnx.Rngs):
-        embed, heads = ("embed", config.width), ("heads", config.width)
-        hidden = ("mlp", config.ff_width or 4 * config.width)
-        project = functools.partial(Projection, config=config, dtype=dtype, rngs=rngs)
-        self.attention_norm = LayerNorm(config.width, config.epsilon)
-        self.qkv, self.out = project(embed, ("qkv", 3 * config.width)), project(heads, embed)
-        self.ff_norm = LayerNorm(config.width, config.epsilon)
+        self.config = config
+        embed, heads = ("embed", config.width), ("heads", config.qkv_widths[0])
+        hidden = ("mlp", config.hidden_width)
+        project = functools.partial(
+            Projection, config=config, bias=config.is_gpt2, dtype=dtype, rngs=rngs
+        )
+        self.attention_norm = _norm(config)
+        self.qkv = project(embed, ("qkv", sum(config.qkv_widths)), bias=config.has_qkv_bias)
+        self.out = project(heads, embed)
+        self.ff_norm = _norm(config)
         self.up, self.down = project(embed, hidden), project(hidden, embed)
-        self.activation = config.activation
+        if not config.is_gpt2:
+            self.gate = project(embed, hidden)
+        if config.has_head_norms:
+            self.query_norm = RMSNorm(config.head_width, config.epsilon)
+            self.key_norm = RMSNorm(config.head_width, config.epsilon)
 
-    def queries_keys_values(self, x: Float[Array, "*rest width"]) -> Float[Array, "*rest all"]:
+    def project(self, x: Stream) -> Float[Array, "*rest all"]:
         return self.qkv(self.attention_norm(x))
 
-    def finish(
-        self, x: Float[Array, "*rest width"], attended: Float[Array, "*rest width"]
-    ) -> Float[Array, "*rest width"]:
+    def heads(
+        self, qkv: Float[Array, "batch time all"], positions: Int[Array, "#batch time"]
+    ) -> tuple[Heads, Heads, Heads]:
+        config, (queries, keys, _) = self.config, self.config.qkv_widths
+        q, k, v = (
+            layers.split_heads(x, x.shape[-1] // config.head_width)
+            for x in jnp.split(qkv, [queries, queries + keys], axis=-1)
+        )
+        if config.has_head_norms:
+            q, k = self.query_norm(q).astype(q.dtype), self.key_norm(k).astype(k.dtype)
+        if config.is_gpt2:
+            return q, k, v
+        angles = positions[:, None, :, None] * jnp.asarray(rotary.frequencies(config))
+        return layers.turn(q, angles), layers.turn(k, angles), v
+
+    def finish(self, x: Stream, attended: Array) -> Stream:
         x = x + self.out(attended)
-        return x + self.down(layers.ACTIVATIONS[self.activation](self.up(self.ff_norm(x))))
+        normed, activation = self.ff_norm(x), layers.ACTIVATIONS[self.config.activation]
+        if self.config.is_gpt2:
+            return x + self.down(activation(self.up(normed)))
+        return x + self.down(activation(self.gate(normed)) * self.up(normed))
+
+    def over_pairs(self, x: Stream, row: Row, is_last: bool) -> Stream:
+        """Only attention sees the pairs side by side and padded. The rest takes the packed row."""
+        move: Callable[..., Array] = _take if len(row.shared) else layers.move_rows
+        slots, positions = row.slots.ravel(), jnp.arange(row.slots.shape[1])[None]
+        by_pair = move(self.project(x), slots, row.places).reshape(*row.slots.shape, -1)
+        attended = layers.attend(*self.heads(by_pair, positions), None)
+        attended = move(attended.reshape(len(slots), -1), row.places, slots)
+        if is_last:
+            x, attended = _take(x, row.scored), _take(attended, row.scored)
+        return self.finish(x, attended)
 
 
 class Gpt2(nnx.Module):
     def __init__(self, config: ModelConfig, dtype: DTypeLike, rngs: nnx.Rngs):
         self.config, self.dtype = config, dtype
-        self.words = layers.table(("vocab", config.vocab_size), config.width, rngs, 0.02)
-        self.positions = layers.table(("position", config.context), config.width, rngs, 0.01)
+        vocab = ("vocab", config.vocab_size)
+        self.words = layers.table(vocab, config.width, rngs, 0.02)
+        if config.is_gpt2:
+            self.positions = layers.table(("position", config.context), config.width, rngs, 0.01)
         self.blocks = nnx.List([Block(config, dtype, rngs) for _ in range(config.layers)])
-        self.final_norm = LayerNorm(config.width, config.epsilon)
+        self.final_norm = _norm(config)
+        if not config.tied_output:
+            self.output = layers.table(vocab, config.width, rngs, 0.02)
 
     def scored_logits(self, row: Row) -> Float[Array, "scored vocab"]:
-        """Only attention sees the pairs side by side and padded. The rest takes the packed row."""
         x = self._embed(row.tokens, row.positions)
-        causal = jnp.tri(row.slots.shape[1], dtype=bool)[None, None]
         for block in self.blocks:
-            by_pair = _take(block.queries_keys_values(x), row.slots)
-            attended = layers.attend(*self._split(by_pair), causal).reshape(-1, self.config.width)
-            attended = _take(attended, row.places)
-            if block is self.blocks[-1]:
-                x, attended = _take(x, row.scored), _take(attended, row.scored)
-            x = block.finish(x, attended)
-        return self._logits(x)
+            x = fsdp.releasing(Block.over_pairs, block, x, row, block is self.blocks[-1])
+        return self.logits(x)
 
     def summed_loss(self, row: Row) -> tuple[Float[Array, ""], Int[Array, ""]]:
         """Returns the loss in nats, and the number of target ids."""
@@ -69,46 +109,50 @@ class Gpt2(nnx.Module):
     def score(
         self, tokens: Int[Array, "batch time"], real: Bool[Array, "batch time"]
     ) -> Float[Array, "batch time"]:
-        x, _ = self._extend(tokens, self.empty_cache(*tokens.shape))
-        logits = self._logits(x.reshape(tokens.size, -1))
-        return next_token_losses(logits.reshape(*tokens.shape, -1), tokens)
+        x, _ = self.extend(tokens, self.empty_cache(*tokens.shape))
+        return next_token_losses(self.logits(x), tokens)
 
     def empty_cache(self, batch: int, capacity: int) -> KVCache:
-        shape = (batch, self.config.heads, capacity, self.config.width // self.config.heads)
+        shape = (batch, self.config.key_heads, capacity, self.config.head_width)
         return KVCache.empty(len(self.blocks), shape, self.dtype)
 
     def prefill(self, previous: Int[Array, "batch time"], cache: KVCache) -> KVCache:
-        return self._extend(previous, cache)[1]
+        return self.extend(previous, cache)[1]
 
     def decode(
         self, previous: Int[Array, " batch"], cache: KVCache
     ) -> tuple[Float[Array, "batch vocab"], KVCache]:
-        x, cache = self._extend(previous[:, None], cache)
-        return self._logits(x[:, 0]), cache
+        x, cache = self.extend(previous[:, None], cache)
+        return self.logits(x[:, 0]), cache
 
-    def _extend(self, tokens: Int[Array, "batch time"], cache: KVCache) -> tuple[Array, KVCache]:
+    def extend(self, tokens: Int[Array, "batch time"], cache: KVCache) -> tuple[Stream, KVCache]:
         new = CacheUpdate(cache, tokens)
-        x, visible = self._embed(tokens, new.positions()), new.visible()[:, None]
+        positions, visible = new.positions(), new.visible()[:, None]
+        x = self._embed(tokens, positions)
         for i, block in enumerate(self.blocks):
-            queries, keys, values = self._split(block.queries_keys_values(x))
+            queries, keys, values = block.heads(block.project(x), positions)
             x = block.finish(x, layers.attend(queries, *new.remember(i, keys, values), visible))
         return x, new.cache
 
-    def _embed(self, tokens: Array, positions: Array) -> Array:
-        words = self.words[...].take(tokens, axis=0, mode="clip")
-        return words + self.positions[...].take(positions, axis=0, mode="clip")
+    def logits(self, x: Stream) -> Float[Array, "*rest vocab"]:
+        table = self.words if self.config.tied_output else self.output
+        rows = self.final_norm(x).astype(self.dtype).reshape(-1, x.shape[-1])
+        logits = jnp.einsum("rw,vw->rv", rows, table[...].astype(self.dtype))
+        return layers.upcast(logits).reshape(*x.shape[:-1], -1)
 
-    def _split(self, qkv: Float[Array, "batch time all"]) -> tuple[Array, Array, Array]:
-        q, k, v = (layers.split_heads(x, self.config.heads) for x in jnp.split(qkv, 3, axis=-1))
-        return q, k, v
-
-    def _logits(self, x: Float[Array, "rows width"]) -> Float[Array, "rows vocab"]:
-        x, words = self.final_norm(x).astype(self.dtype), self.words[...].astype(self.dtype)
-        return layers.upcast(jnp.einsum("rw,vw->rv", x, words))
+    def _embed(self, tokens: Array, positions: Array) -> Stream:
+        x = self.words[...].take(tokens, axis=0, mode="clip")
+        if self.config.is_gpt2:
+            x += self.positions[...].take(positions, axis=0, mode="clip")
+        return x
 
 
-def _take(x: Float[Array, "rows size"], index: Int[Array, "*shape"]) -> Float[Array, "*shape size"]:
-    """An index past the end gives zeros."""
+def _norm(config: ModelConfig) -> LayerNorm | RMSNorm:
+    return (LayerNorm if config.is_gpt2 else RMSNorm)(config.width, config.epsilon)
+
+
+def _take(x: Array, index: Array, inverse: Array | None = None) -> Array:
+    """An index past the end gives zeros. Unlike in `move_rows`, a row may be taken many times."""
     return x.at[index].get(mode="fill", fill_value=0)
 
 

@@ -37,21 +37,27 @@ class Row(NamedTuple):
     scored: Int[Any, " labels"]
     """The tokens that predict a label."""
     labels: Int[Any, " labels"]
+    shared: Int[Any, " shared"]
+    """The tokens that all pairs start with, such as a system prompt. The row has them once."""
 
 
-def pack(examples: Sequence[Example], pairs: int, tokens: int, labels: int, longest: int) -> Row:
+def pack(
+    examples: Sequence[Example], pairs: int, tokens: int, labels: int, longest: int, shared: int = 0
+) -> Row:
     """Returns a row with room for that many pairs, tokens and labels."""
-    shapes = (tokens, tokens, (pairs, longest), tokens, labels, labels)
-    padding = (0, 0, tokens, pairs * longest, tokens, 0)
+    shapes = (tokens, tokens, (pairs, longest), tokens, labels, labels, shared)
+    padding = (0, 0, tokens, pairs * longest, tokens, 0, 0)
     row = Row(*(np.full(s, fill, np.int32) for s, fill in zip(shapes, padding, strict=True)))
     start = counted = 0
-    for pair, (inputs, targets) in enumerate(examples):
+    for pair, example in enumerate(examples):
+        inputs, targets = example.inputs, example.labels
         positions = np.arange(len(inputs))
-        own, scored = start + positions, slice(counted, counted + len(targets))
-        row.tokens[own], row.positions[own] = inputs, positions
+        own = np.where(positions < shared, positions, start + positions)
+        scored = slice(counted, counted + len(targets))
+        row.tokens[own], row.positions[own], row.shared[:] = inputs, positions, inputs[:shared]
         row.slots[pair, positions], row.places[own] = own, pair * longest + positions
-        row.scored[scored], row.labels[scored] = own[-len(targets) :], targets
-        start, counted = start + len(inputs), scored.stop
+        row.scored[scored], row.labels[scored] = own[example.predicting], targets
+        start, counted = start + len(inputs) - shared, scored.stop
     return row
 
 
@@ -89,8 +95,9 @@ class Packer:
         rungs = np.ceil(np.log(needs / self._base) / np.log(_RUNGS))
         shape = np.minimum(8 * np.ceil(self._base * _RUNGS**rungs / 8), self._most).astype(int)
         tokens, labels, longest = np.minimum(shape, shape[0]).tolist()
+        room = self._pairs, tokens, labels, longest, self._examples.shared
         rows = [
-            pack([self._examples[i] for i in hand[hand >= 0]], self._pairs, tokens, labels, longest)
+            pack([self._examples[i] for i in hand[hand >= 0]], *room)
             for hand in hands[shard.of(len(hands))]
         ]
         return jax.tree.map(lambda *parts: np.stack(parts), *rows)
@@ -100,7 +107,9 @@ class Packer:
 
     def _needs(self, hands: np.ndarray) -> np.ndarray:
         sizes = self._sizes(hands)
-        return np.append(sizes.sum(axis=1).max(axis=0), sizes[..., 0].max())
+        sums = sizes.sum(axis=1)
+        sums[:, 0] -= self._examples.shared * ((hands >= 0).sum(axis=1) - 1)
+        return np.append(sums.max(axis=0), sizes[..., 0].max())
 
     def _sizes(self, numbers: np.ndarray) -> np.ndarray:
         return self._examples.sizes[numbers] * (numbers >= 0)[..., None]

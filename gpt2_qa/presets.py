@@ -3,10 +3,12 @@
 from typing import Any
 
 from longloom.common.base.settings import Settings
+from longloom.common.training.config import without_step_factor
 from longloom.common.training.presets import Presets
 from longloom.gpt2_qa.config import FAMILY, Gpt2Config
 
 _FINE_TUNE = {
+    "data.chat_template": True,
     "training.steps": 1000,
     "training.batch_size": 8,
     "training.eval_tokens": 8192,
@@ -69,13 +71,19 @@ PRESETS = Presets(
     {
         "tiny": _TINY,
         "default": _DEFAULT,
-        "fine_tune": _FINE_TUNE,
-        "lora": {**_FINE_TUNE, "model.lora_rank": 8, "schedule.learning_rate": 1e-3},
+        "fine_tune": {**_FINE_TUNE, "data.step_factor": 40},
+        "lora": {
+            **_FINE_TUNE,
+            "data.step_factor": 40,
+            "model.lora_rank": 8,
+            "schedule.learning_rate": 1e-3,
+        },
         "original": _ORIGINAL,
         "small": _size(768, 12),
         "medium": _size(1024, 24),
         "large": _size(1280, 36),
     },
+    without_step_factor,
 )
 
 

@@ -7,6 +7,7 @@ py_model(
         "convert",
         "evaluate",
         "generate",
+        "serve",
         "train",
     ],
 )

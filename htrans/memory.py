@@ -13,10 +13,10 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
 from longloom.common.nn.layers import take_rows
+from longloom.common.nn.tiling import tiling
 from longloom.htrans.attention import Heads, KeysAndValues, attend, hiding
 from longloom.htrans.config import ModelConfig
 
-_MOST_QUERIES = 64  # At a time, which bounds the scores held to this many rows of the ring.
 _RUN_LENGTH = 16
 
 
@@ -61,7 +61,7 @@ def nearest(config: ModelConfig, ring: Ring, queries: Heads) -> Int[Array, "batc
         return _best_of_groups(scores, config.neighbors)
 
     rows = jax.lax.stop_gradient((ring, queries))
-    if jax.default_backend() == "cpu":  # One row's scores stay in the cache.
+    if tiling().loops_over_cache_blocks:  # One row's scores stay in the cache.
         return jax.lax.map(one_row, rows)
     return jax.vmap(one_row)(rows)
 
@@ -82,7 +82,7 @@ def recall(config: ModelConfig, ring: Ring, selecting: Heads, weighing: Heads) -
         return weigh(both[1], nearest(config, ring, both[0]))
 
     batch, heads, length, size = selecting.shape
-    block = math.gcd(length, _MOST_QUERIES)
+    block = math.gcd(length, tiling().memory_queries)
     both = [
         jnp.moveaxis(x.reshape(batch, heads, -1, block, size), 2, 0) for x in (selecting, weighing)
     ]

@@ -10,7 +10,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
 from longloom.common.language.network import next_token_losses
-from longloom.common.nn import match_index
+from longloom.common.nn import fsdp, match_index
 from longloom.common.nn.blocks import TimeBlock
 from longloom.common.nn.inputs import WithInputs
 from longloom.common.nn.layers import table, upcast
@@ -112,7 +112,8 @@ class Decoder(WithInputs):
             visible = self._past_visible(~start | (number > 0))
             fed_back, after = self._fed_back(self._offered(carried)), []
             for i, (layer, kept) in enumerate(zip(self.layers, carried, strict=True)):
-                x, kept = layer(x, kept, visible, fed_back, rngs.fork(1 + i).fork(number))
+                own = rngs.fork(1 + i).fork(number)
+                x, kept = fsdp.releasing(Layer.__call__, layer, x, kept, visible, fed_back, own)
                 after.append(kept)
             return after, x
 

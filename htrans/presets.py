@@ -99,6 +99,10 @@ PRESETS = Presets(
         "recurrent": _RECURRENT,
         "meliad": _MELIAD,
     },
+    accelerated={
+        "default": {"training.batch_size": 128, "training.accumulate": 1},
+        **{name: {"training.batch_size": 64} for name in ("xl", "memorizing", "recurrent")},
+    },
 )
 
 

@@ -13,11 +13,12 @@ from jaxtyping import Array, Bool, Float
 
 from longloom.common.nn.blocks import TimeBlock
 from longloom.common.nn.layers import drop, upcast
+from longloom.common.nn.tiling import tiling
 from longloom.htrans import positions
 from longloom.htrans.attention import HIDDEN, Heads, KeysAndValues, attend, hiding, mix, weigh
 from longloom.htrans.config import ModelConfig
 
-_MOST_QUERIES = 128
+_MOST_QUERIES, _DROPOUT_QUERIES = 128, 32
 _MOST_SCORES, _MOST_LOOPS = 400_000, 4
 
 
@@ -44,7 +45,9 @@ class _Band(NamedTuple):
 
 def query_block(config: ModelConfig) -> int:
     """How many queries share their keys. Fewer waste less on the masked corners of the band."""
-    return math.gcd(config.window, _MOST_QUERIES, max(32, config.window // 4))
+    # A dropout mask has the shape of a block, and must be the same on every platform.
+    fewest = _DROPOUT_QUERIES if config.attention_dropout else tiling().window_queries
+    return math.gcd(config.window, _MOST_QUERIES, max(fewest, config.window // 4))
 
 
 def sliding_attention(
@@ -57,7 +60,8 @@ def sliding_attention(
 ) -> Heads:
     """`seen` starts a window before `queries`, with a past that may be hidden."""
     bias = positions.toeplitz(by_distance, query_block(config), HIDDEN)
-    run = _in_loops if config.scans(queries.shape[2]) else _at_once
+    loops = tiling().loops_over_cache_blocks and config.scans(queries.shape[2])
+    run = _in_loops if loops else _at_once
     return run(queries, seen, _Band(bias, past_visible, dropout))
 
 

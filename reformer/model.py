@@ -9,7 +9,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
-from longloom.common.nn import match_index
+from longloom.common.nn import fsdp, match_index
 from longloom.common.nn.inputs import WithInputs
 from longloom.common.nn.layers import drop, table
 from longloom.common.nn.lines import Line
@@ -93,7 +93,7 @@ class Reformer(WithInputs):
             losses = whole_losses(self.head, streams, targets, draws.output)
         else:
             size = self.layers[0].feed_forward.block_size(streams.x)
-            losses = blocked_losses(size, self.head, streams, targets, draws.output)
+            losses = blocked_losses(size, fsdp.whole(self.head), streams, targets, draws.output)
         return losses[:, : tokens.shape[1], 0]
 
     def score(

@@ -113,6 +113,7 @@ PRESETS = Presets(
         "base": _BASE,
         "enwik8": _ENWIK8,
     },
+    accelerated={name: {"training.batch_size": 16} for name in ("default", "lsh")},
 )
 
 

@@ -13,9 +13,10 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
-from longloom.common.nn import blocks
+from longloom.common.nn import blocks, fsdp
 from longloom.common.nn.blocks import TimeBlock
 from longloom.common.nn.rngs import RowRngs
+from longloom.common.nn.tiling import tiling
 from longloom.reformer.config import ModelConfig
 
 Stream = Float[Array, "batch time width"]
@@ -65,7 +66,8 @@ class Sublayer(nnx.Module, abc.ABC):
 
     def block_size(self, x: Stream, unit: int = 1) -> int:
         """Returns the positions in a block: a multiple of `unit`."""
-        return max(1, self.config.block_tokens // (x.shape[0] * unit)) * unit
+        tokens = self.config.block_tokens * tiling().reformer_blocks
+        return max(1, tokens // (x.shape[0] * unit)) * unit
 
 
 class WindowedSublayer(Sublayer):
@@ -141,7 +143,7 @@ def forward(
     """Returns the last streams and what each sublayer must replay."""
     streams, replays = Pair(x, x), []
     for layer, drawn in zip(layers, draws, strict=True):
-        total, replay = layer.add(streams, real, drawn)
+        total, replay = fsdp.whole(layer).add(streams, real, drawn)
         streams = Pair(streams.x, total)
         replays.append(replay)
     return streams, replays
@@ -159,9 +161,12 @@ def backward(
     dlayers = []
     for layer, drawn, replay in reversed(list(zip(layers, draws, replays, strict=True))):
         streams, grads = streams.swapped(), grads.swapped()
-        total, dx, dlayer = layer.undo(streams, grads, real, drawn, replay)
+        if fsdp.has_splits(layer):  # Or XLA would keep what the forward pass has gathered.
+            layer, streams = jax.lax.optimization_barrier((layer, streams))
+        whole, scatter = jax.vjp(fsdp.whole, layer)
+        total, dx, dlayer = whole.undo(streams, grads, real, drawn, replay)
         streams, grads = Pair(total, streams.x), Pair(grads.total, dx)
-        dlayers.append(dlayer)
+        dlayers.extend(scatter(dlayer))
     return streams, grads, dlayers[::-1]
 
 

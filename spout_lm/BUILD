@@ -8,6 +8,7 @@ py_model(
         "extend",
         "fill",
         "generate",
+        "serve",
         "train",
     ],
 )

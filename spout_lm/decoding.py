@@ -22,7 +22,7 @@ class Decoder:
     def score(
         self, tokens: Int[Array, "batch time"], real: Bool[Array, "batch time"]
     ) -> Float[Array, "batch time"]:
-        x, _ = self._extend(tokens, self.empty_cache(*tokens.shape))
+        x, _ = self.extend(tokens, self.empty_cache(*tokens.shape))
         return next_token_losses(self.model.logits(x), tokens)
 
     def empty_cache(self, batch: int, capacity: int) -> KVCache:
@@ -34,15 +34,18 @@ class Decoder:
         return cache.led_by(self.model.spout(jnp.tile(self.spout, (batch, 1))))
 
     def prefill(self, previous: Int[Array, "batch time"], cache: KVCache) -> KVCache:
-        return self._extend(previous, cache)[1]
+        return self.extend(previous, cache)[1]
 
     def decode(
         self, previous: Int[Array, " batch"], cache: KVCache
     ) -> tuple[Float[Array, "batch vocab"], KVCache]:
-        x, cache = self._extend(previous[:, None], cache)
+        x, cache = self.extend(previous[:, None], cache)
         return self.model.logits(x[:, 0]), cache
 
-    def _extend(self, new: Int[Array, "batch time"], cache: KVCache) -> tuple[Array, KVCache]:
+    def logits(self, x: Float[Array, "*rest width"]) -> Float[Array, "*rest vocab"]:
+        return self.model.logits(x)
+
+    def extend(self, new: Int[Array, "batch time"], cache: KVCache) -> tuple[Array, KVCache]:
         update, steered = CacheUpdate(cache, new), self.spout is not None
         tokens = update.cache.tokens
         in_body = (tokens == self.ids.segment).cumsum(axis=1) > 0

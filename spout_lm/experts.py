@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from longloom.common.nn import layers
 from longloom.common.nn.rngs import RowRngs
+from longloom.common.nn.tiling import tiling
 from longloom.spout_lm.config import ModelConfig
 
 _TILE = 128
@@ -46,7 +47,8 @@ class Switch(nnx.Module):
         probs = jax.nn.softmax(self.router(self._jittered(x, rngs)))
         choice = jnp.where(real, probs.argmax(axis=-1), self.config.experts)
         chosen = jax.nn.one_hot(choice, self.config.experts, dtype=jnp.int32)
-        dispatch = self._up_to_capacity if rngs.training else self._every_token
+        every_token = self._in_tiles if tiling().loops_over_cache_blocks else self._grouped
+        dispatch = self._up_to_capacity if rngs.training else every_token
         results, served = dispatch(x.astype(self.dtype), choice, chosen)
         tokens = jnp.maximum(real.sum(axis=1, keepdims=True), 1)
         shares = chosen.sum(axis=1) / tokens * probs.sum(axis=1, where=real[..., None]) / tokens
@@ -77,9 +79,20 @@ class Switch(nnx.Module):
         results = self._experts(
             inputs.reshape(-1, slots, x.shape[-1]), self.up[...], self.down[...]
         )
-        return _move(results.reshape(inputs.shape), places.ravel(), owners).reshape(x.shape), served
+        return layers.move_rows(results.reshape(inputs.shape), places.ravel(), owners).reshape(
+            x.shape
+        ), served
 
-    def _every_token(self, x: Array, choice: Array, chosen: Array) -> tuple[Array, Array]:
+    def _grouped(self, x: Array, choice: Array, chosen: Array) -> tuple[Array, Array]:
+        """Sorts the tokens by expert, for a grouped product. A CPU would compute every expert."""
+        order, sizes = jnp.argsort(choice.ravel()), chosen.sum(axis=(0, 1))
+        up, down = self.up[...].astype(self.dtype), self.down[...].astype(self.dtype)
+        hidden = jax.nn.relu(jax.lax.ragged_dot(x.reshape(choice.size, -1)[order], up, sizes))
+        results = jax.lax.ragged_dot(hidden, down, sizes)[jnp.argsort(order)].reshape(x.shape)
+        served = choice < self.config.experts
+        return jnp.where(served[..., None], results, 0), served
+
+    def _in_tiles(self, x: Array, choice: Array, chosen: Array) -> tuple[Array, Array]:
         """Sorts the tokens into tiles of one expert each, and computes the tiles in use."""
         count, flat = choice.size, chosen.reshape(choice.size, -1)
         tile = min(_TILE, -(-count // self.config.experts))
@@ -96,7 +109,9 @@ class Switch(nnx.Module):
             return rows.at[i].set(self._experts(rows[i], up[expert], down[expert]))
 
         results = jax.lax.fori_loop(0, ends[-1], compute, inputs.reshape(most, tile, -1))
-        return _move(results.reshape(inputs.shape), places, owners).reshape(x.shape), served
+        return layers.move_rows(results.reshape(inputs.shape), places, owners).reshape(
+            x.shape
+        ), served
 
     def _experts(self, x: Array, up: Array, down: Array) -> Array:
         return jax.nn.relu(x @ up.astype(self.dtype)) @ down.astype(self.dtype)
@@ -106,19 +121,4 @@ def _dispatch(x: Array, places: Array, slots: int) -> tuple[Float[Array, "slot w
     """Returns the slots' inputs, and each slot's token."""
     places, tokens = places.ravel(), jnp.arange(places.size)
     owners = jnp.full(slots, places.size).at[places].set(tokens, mode="drop")
-    return _move(x.reshape(places.size, -1), owners, places), owners
-
-
-@jax.custom_vjp
-def _move(rows: Array, sources: Array, inverse: Array) -> Array:
-    """Gathers rows, each at most once, and zeros for a source past the end.
-
-    So the gradient is a gather too, which is much faster than a scatter.
-    """
-    return rows.at[sources].get(mode="fill", fill_value=0)
-
-
-_move.defvjp(
-    lambda rows, sources, inverse: (_move(rows, sources, inverse), (inverse, sources)),
-    lambda indices, grads: (_move(grads, *indices), None, None),
-)
+    return layers.move_rows(x.reshape(places.size, -1), owners, places), owners

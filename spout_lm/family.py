@@ -5,7 +5,6 @@ from longloom.common.base.files import PathLike
 from longloom.common.base.flags import Flag, Flags
 from longloom.common.base.settings import Settings
 from longloom.common.cli.family import Arguments, Family
-from longloom.common.hardware import GPU_FLAG
 from longloom.common.training.pretrained import Pretrained
 from longloom.datasets.records import SKIP_FLAG
 from longloom.spout_lm.compat import flags as compat
@@ -39,7 +38,7 @@ SPOUT_LM = Family(
     task=SpoutTask,
     load=load,
     float16=True,
-    flags=[*TOKENIZER_FLAGS, SKIP_FLAG, GPU_FLAG, compat.FROZEN_FLAG, *compat.FLAGS],
+    flags=[*TOKENIZER_FLAGS, SKIP_FLAG, compat.FROZEN_FLAG, *compat.FLAGS],
     translate_flags=compat.translate,
     inherit=_inherit,
     setting_flags=_SETTING_FLAGS,

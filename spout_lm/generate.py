@@ -12,12 +12,12 @@ from longloom.spout_lm.family import SPOUT_FLAG, SPOUT_LM
 from longloom.spout_lm.load import SpoutModel
 from longloom.spout_lm.spout import default_choice
 
-FLAGS = [
+STEERING_FLAGS = [
     Flag("top_k", int, "Draw from the k likeliest tokens only.", 120),
     SPOUT_FLAG,
     Flag("prefix", str, "Text that the model reads both ways, before the prompt.", ""),
-    Flag("beams", int, "Search with this many beams. It needs --temperature 0.", 1),
 ]
+FLAGS = [*STEERING_FLAGS, Flag("beams", int, "Search with this many. It needs --temperature 0.", 1)]
 
 
 def _steer(model: SpoutModel, flags: Flags) -> tuple[SpoutModel, Flags]:

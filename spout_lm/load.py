@@ -47,8 +47,11 @@ class SpoutModel(LanguageModel):
     def text_tokenizer(self) -> Tokenizer:
         return self.tokenizer.base
 
-    def frame(self, ids: np.ndarray, max_tokens: int | None) -> tuple[np.ndarray, int]:
-        return super().frame(np.append(self.opening, self.tokenizer.shorten(ids)[0]), max_tokens)
+    def framed(self, ids: np.ndarray) -> np.ndarray:
+        return self.raw_prompt(self.tokenizer.shorten(ids)[0])
+
+    def raw_prompt(self, ids: np.ndarray) -> np.ndarray:
+        return np.append(self.opening, ids)
 
     def spelled(self, before: int, ids: list[int]) -> list[int]:
         return self.tokenizer.lengthen(before, ids)

@@ -1,6 +1,6 @@
 """The loss over the vocabulary, a block of labelled tokens at a time.
 
-Blocks without a label are never computed, and no more than one block's logits exist at once.
+No more than one block's logits exist at once. A CPU never computes the blocks without a label.
 The products are taken in the precision of `features`, and summed in that of the weights.
 """
 
@@ -12,11 +12,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from longloom.common.nn.blocks import TimeBlock
+from longloom.common.nn.blocks import TimeBlock, fold
+from longloom.common.nn.tiling import tiling
 from longloom.datasets.gptsan.layout import NO_LABEL
-
-# Large blocks multiply fastest, and small ones waste least on what is left. Each divides the last.
-_BLOCKS = (384, 96, 32)
 
 
 def token_losses(
@@ -96,20 +94,28 @@ def _over_blocks(
     result_width: int,
 ) -> tuple[Array, Any]:
     """Returns what `compute` gives for each token, and the sums that it passes along."""
-    count, wanted = len(labels), (labels != NO_LABEL).sum()
-    order = jnp.argsort(labels == NO_LABEL, stable=True)
-    padding = 0, -count % _BLOCKS[-1]
-    rows = jnp.pad(features[order], (padding, (0, 0)))
-    ordered = jnp.pad(labels[order], padding, constant_values=NO_LABEL)[:, None]
+    sizes = tiling().loss_tokens
 
-    def step(size: int, i: Array, carry: Any) -> Any:
-        block = TimeBlock(i * size, size)
-        result, sums = compute(block.read(rows), block.read(ordered)[:, 0], carry[1])
+    def visit(rows: Array, labels: Array, block: TimeBlock, carry: Any) -> Any:
+        result, sums = compute(block.read(rows), block.read(labels[:, None])[:, 0], carry[1])
         return block.write(carry[0], result), sums
 
+    if not tiling().loops_over_cache_blocks:
+        start = jnp.zeros((len(labels), result_width)), sums
+        return fold(functools.partial(visit, features, labels), start, len(labels), sizes[0])
+
+    count, wanted = len(labels), (labels != NO_LABEL).sum()
+    order = jnp.argsort(labels == NO_LABEL, stable=True)
+    padding = 0, -count % sizes[-1]
+    rows = jnp.pad(features[order], (padding, (0, 0)))
+    ordered = jnp.pad(labels[order], padding, constant_values=NO_LABEL)
+
+    def step(size: int, i: Array, carry: Any) -> Any:
+        return visit(rows, ordered, TimeBlock(i * size, size), carry)
+
     carry, done = (jnp.zeros((len(rows), result_width)), sums), jnp.int32(0)
-    wanted += -wanted % _BLOCKS[-1]
-    for size in (size for size in _BLOCKS if size <= len(rows)):
+    wanted += -wanted % sizes[-1]
+    for size in (size for size in sizes if size <= len(rows)):
         carry = jax.lax.fori_loop(
             done // size, wanted // size, functools.partial(step, size), carry
         )

@@ -10,7 +10,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
-from longloom.common.nn import layers
+from longloom.common.nn import fsdp, layers
 from longloom.common.nn.norms import LayerNorm
 from longloom.common.nn.parameters import AbstractModel
 from longloom.common.nn.rngs import RowRngs
@@ -119,15 +119,19 @@ class Gptsan(nnx.Module):
         positions += steered and self.config.released_positions
         visible = jnp.pad(visible, ((0, 0), (0, 0), (int(steered), 0)), constant_values=True)
         x, found = _rows(self.words, tokens) + _rows(self.positions, positions), Pass([], [])
-        for i, layer in enumerate(self.layers):
-            if i == self.config.switch_layers:
-                x += _rows(self.ext_positions, positions)
+
+        def run(layer: Layer, i: int, x: Array) -> tuple[Array, Routing | None]:
             parts = jnp.split(layer.qkv(x), 3, axis=-1)
             queries, keys, values = (layers.split_heads(part, self.config.heads) for part in parts)
             attended = layers.attend(queries, *remember(i, keys, values), visible[:, None])
             x += layer.attention_norm(layers.upcast(layer.out(attended)))
             change, routing = layer.ff(x, real, rngs.fork(i))
-            x += layer.ff_norm(layers.upcast(change))
+            return x + layer.ff_norm(layers.upcast(change)), routing
+
+        for i, layer in enumerate(self.layers):
+            if i == self.config.switch_layers:
+                x += _rows(self.ext_positions, positions)
+            x, routing = fsdp.releasing(run, layer, i, x)
             found.outputs.append(x)
             found.routings.extend([] if routing is None else [routing])
         return found

@@ -69,7 +69,11 @@ def _implied(changes: Settings) -> Settings:
 
 
 PRESETS = Presets(
-    FAMILY, SpoutConfig, {"tiny": _TINY, "default": _DEFAULT, "gptsan": _GPTSAN}, _implied
+    FAMILY,
+    SpoutConfig,
+    {"tiny": _TINY, "default": _DEFAULT, "gptsan": _GPTSAN},
+    _implied,
+    accelerated={"default": {"training.batch_size": 64}},
 )
 
 

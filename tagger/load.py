@@ -7,11 +7,12 @@ import numpy as np
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike
 from longloom.common.hardware import Hardware, explain_out_of_memory
+from longloom.common.language.encoders import ENCODER_SIZE
 from longloom.common.parallel.meshes import place_parameters
 from longloom.common.runs.run_folder import RunFolder
 from longloom.tagger.annotations import Sentence, sentences_of
 from longloom.tagger.config import FAMILY, TaggerConfig
-from longloom.tagger.encoder import ENCODER_SIZE, Encoder
+from longloom.tagger.encoder import Encoder
 from longloom.tagger.model import abstract_model
 from longloom.tagger.prediction import ROWS, Predictor, Tagged
 from longloom.tagger.raw.splitter import Splitter

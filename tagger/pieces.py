@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import tokenizers
 
-from longloom.common.base.errors import UserError, require
+from longloom.common.base.errors import require
 from longloom.common.base.text import TextReader
+from longloom.tokenize.hugging_face import library_tokenizer
 
 TOKENIZER = "tokenizer.json"
 _MOST_OF_A_WORD = 32
@@ -24,10 +24,7 @@ class Window(NamedTuple):
 class Pieces:
     def __init__(self, folder: Path, positions: int):
         path = folder / TOKENIZER
-        try:
-            self._tokenizer = tokenizers.Tokenizer.from_str(TextReader().text(path)).compile()
-        except ValueError as error:
-            raise UserError(f"{path} is not a valid {TOKENIZER}: {error}.") from None
+        self._tokenizer = library_tokenizer(TextReader().text(path), path, read_tags=False)
         ids, self._room = self._tokenizer.get_vocab(), positions - 2
         names = ("[CLS]", "[SEP]", "[UNK]") if "[CLS]" in ids else ("<s>", "</s>", "<unk>")
         require(ids.keys() >= set(names), f"{path} lacks one of {', '.join(names)}.")
@@ -46,13 +43,7 @@ class Pieces:
 
     def _tokenize(self, form: str) -> list[int]:
         """A word of very many pieces loses its middle ones."""
-        ids = self._tokenizer.encode(
-            f" {form}",
-            add_special_tokens=False,
-            encode_special_tokens=True,
-            padding=None,
-            truncation=None,
-        ).ids
+        ids = self._tokenizer.encode(f" {form}", add_special_tokens=False).ids
         half = _MOST_OF_A_WORD // 2
         if len(ids) > _MOST_OF_A_WORD:
             return ids[:half] + ids[-half:]

@@ -1,7 +1,7 @@
 """Named starting points for a run."""
 
 from longloom.common.base.settings import Settings
-from longloom.common.training.config import BUDGETS
+from longloom.common.training.config import without_step_factor
 from longloom.common.training.presets import Presets
 from longloom.tagger.config import FAMILY, TaggerConfig
 
@@ -67,11 +67,6 @@ _REFERENCE = {
 }
 
 
-def _implied(changes: Settings) -> Settings:
-    has_budget = any(changes.get(name) is not None for name in BUDGETS)
-    return {**changes, "data.step_factor": None} if has_budget else changes
-
-
 PRESETS = Presets(
     FAMILY,
     TaggerConfig,
@@ -81,7 +76,7 @@ PRESETS = Presets(
         "full": _FULL,
         "reference": _REFERENCE,
     },
-    _implied,
+    without_step_factor,
 )
 
 

@@ -14,6 +14,7 @@ from longloom.common.base.logs import log
 from longloom.common.base.remote import local
 from longloom.common.base.shard import Shard
 from longloom.common.hardware import Hardware
+from longloom.common.language.encoders import ENCODER_SIZE, find_encoder
 from longloom.common.nn.parameters import Parameters
 from longloom.common.nn.rngs import RowRngs
 from longloom.common.training.pretrained import open_run
@@ -21,7 +22,7 @@ from longloom.common.training.task import Evaluator, LossSum, Phase, Task
 from longloom.datasets.store.splits import held_out_groups
 from longloom.tagger.config import FAMILY, ModelConfig, TaggerConfig
 from longloom.tagger.conllu import read_sentences
-from longloom.tagger.encoder import ENCODER_SIZE, Encoder, find_encoder
+from longloom.tagger.encoder import Encoder
 from longloom.tagger.features import stored_vectors
 from longloom.tagger.losses import word_nats
 from longloom.tagger.model import SHARES, abstract_model

@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
-from longloom.common.nn.layers import attend, linear, split_heads, upcast
+from longloom.common.nn.layers import attend, linear, same_sentence, split_heads, upcast
 from longloom.common.nn.norms import LayerNorm
 from longloom.common.nn.rngs import RowRngs
 from longloom.tagger.config import ModelConfig
@@ -17,10 +17,6 @@ NORM_EPSILON = 1e-6
 def sinusoids(positions: Int[Array, "row place"], width: int) -> Float[Array, "row place width"]:
     angles = positions[..., None] * 10_000.0 ** (-jnp.arange(0, width, 2) / width)
     return jnp.stack([jnp.sin(angles), jnp.cos(angles)], axis=-1).reshape(*positions.shape, width)
-
-
-def same_sentence(sentences: Int[Array, "row place"]) -> Bool[Array, "row 1 place place"]:
-    return sentences[:, None, :, None] == sentences[:, None, None, :]
 
 
 class EncoderLayer(nnx.Module):

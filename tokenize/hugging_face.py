@@ -1,8 +1,11 @@
 """GPT-2's byte-level BPE and any other tokenizer.json, through the tokenizers library."""
 
+import copy
+import functools
 import json
 import re
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import tokenizers
@@ -30,6 +33,18 @@ def read_definition(folder: Path) -> str | None:
     return None
 
 
+def library_tokenizer(definition: str, source: object, read_tags: bool) -> tokenizers.Tokenizer:
+    """It neither pads nor cuts. Without `read_tags`, special tokens that are typed stay text."""
+    try:
+        library = tokenizers.Tokenizer.from_str(definition)
+    except Exception as error:  # The library raises no narrower kind.
+        raise UserError(f"{source} is not a valid {FILE}: {error}.") from None
+    library.no_padding()
+    library.no_truncation()
+    library.encode_special_tokens = not read_tags
+    return library
+
+
 def _byte_level(vocabulary: Path, merges: Path) -> str:
     ids, lines = read_json(vocabulary), TextReader().text(merges).split("\n")
     pairs = [line for line in lines if line and not line.startswith("#version")]
@@ -47,10 +62,7 @@ class LibraryTokenizer(Tokenizer):
     takes_any_bytes = False
 
     def __init__(self, definition: str, source: object, read_tags: bool):
-        try:
-            self._library = tokenizers.Tokenizer.from_str(definition).compile()
-        except ValueError as error:
-            raise UserError(f"{source} is not a valid {FILE}: {error}.") from None
+        self._library = library_tokenizer(definition, source, read_tags)
         self.definition, self.read_tags = definition, read_tags
         ids, record = self._library.get_vocab(), json.loads(definition)
         self._byte_level = (record.get("decoder") or {}).get("type") == "ByteLevel"
@@ -64,7 +76,29 @@ class LibraryTokenizer(Tokenizer):
         if not self.end_token:
             pieces.append(b"")
         super().__init__(KIND, pieces, end_id, definition.encode())
-        self.barred_ids = tuple(i for i, token in added.items() if token["special"] and i != end_id)
+        self.special_tokens = {x["content"]: i for i, x in added.items() if x["special"]}
+        self.barred_ids = tuple(i for i in self.special_tokens.values() if i != end_id)
+
+    def ending_with(self, token: str) -> Self:
+        """Returns the same tokenizer, with another of its special tokens as the end token."""
+        other = copy.copy(self)
+        other.end_token = token
+        other.end_id = other.separator_id = self.special_tokens[token]
+        other.barred_ids = tuple(i for i in self.special_tokens.values() if i != other.end_id)
+        return other
+
+    def encode_with_tags(self, text: str) -> np.ndarray:
+        """Reads special tokens as such, as a chat template's text needs."""
+        return np.array(self._with_tags.encode(text, add_special_tokens=False).ids, np.int32)
+
+    def opening(self) -> tuple[int, ...]:
+        """Returns the ids that the definition puts before every text, such as a start token."""
+        marks = self._library.encode("a")
+        return tuple(marks.ids[: marks.special_tokens_mask.index(0)]) if marks.ids else ()
+
+    @functools.cached_property
+    def _with_tags(self) -> tokenizers.Tokenizer:
+        return library_tokenizer(self.definition, FILE, read_tags=True)
 
     def to_text(self, ids: Ids) -> str:
         if self._byte_level:
@@ -92,10 +126,4 @@ class LibraryTokenizer(Tokenizer):
         return np.array(ids, np.int32)
 
     def _ids(self, text: str) -> list[int]:
-        return self._library.encode(
-            text,
-            add_special_tokens=False,
-            encode_special_tokens=not self.read_tags,
-            padding=None,
-            truncation=None,
-        ).ids
+        return self._library.encode(text, add_special_tokens=False).ids

@@ -1,7 +1,7 @@
 """Repositories that hold a program. Each has a file, `path`, that says where it is."""
 
 _PYTHONS = ["python3", "python3.11", "python3.12", "python3.13"]
-_JAX_EXTRAS = {"cuda": "cuda13", "tpu": "tpu"}
+_JAX_EXTRAS = {"cuda": "cuda13", "cuda12": "cuda12", "tpu": "tpu"}
 _JAX_VERSION = "import importlib.metadata as m; print(m.version('jax'))"
 
 def _run(ctx, arguments):
@@ -26,7 +26,7 @@ def _python_environment(ctx):
     python, requirements = _find_python(ctx), ctx.path(ctx.attr.requirements)
     accelerator = ctx.getenv("LONGLOOM_ACCELERATOR", "") if ctx.attr.locked else ""
     if accelerator and accelerator not in _JAX_EXTRAS:
-        fail("LONGLOOM_ACCELERATOR must be cuda or tpu, not %s." % accelerator)
+        fail("LONGLOOM_ACCELERATOR must be cuda, cuda12 or tpu, not %s." % accelerator)
     digest = hash(ctx.read(requirements) + accelerator)
     ctx.report_progress("Installing Python packages, which takes a minute or two")
     if ctx.attr.locked:
@@ -56,18 +56,21 @@ python_environment = repository_rule(
 )
 
 def _conda_program(ctx):
-    program = ctx.which(ctx.name)
+    name, package = ctx.attr.program or ctx.name, ctx.attr.package or ctx.name
+    program = ctx.which(name)
     if not program:
         # A failure here would stop every target, so the one that needs the program reports it.
-        result = ctx.execute([ctx.path(ctx.attr._install), ctx.name, ctx.attr.version], timeout = 3600)
-        program = ctx.name if result.return_code else "%s/bin/%s" % (result.stdout.strip(), ctx.name)
+        result = ctx.execute([ctx.path(ctx.attr._install), package, ctx.attr.version], timeout = 3600)
+        program = name if result.return_code else "%s/bin/%s" % (result.stdout.strip(), name)
     _publish(ctx, program, ctx.attr.version)
 
 conda_program = repository_rule(
-    doc = "The program of the repository's name: from the path, or else from conda-forge.",
+    doc = "A program: from the path, or else from conda-forge.",
     implementation = _conda_program,
     local = True,
     attrs = {
+        "package": attr.string(doc = "Default: the repository's name."),
+        "program": attr.string(doc = "Default: the repository's name."),
         "version": attr.string(mandatory = True),
         "_install": attr.label(default = "//tools:conda_install.sh"),
     },

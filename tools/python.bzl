@@ -108,11 +108,11 @@ def py_model(name, tools, data = []):
         name = name,
         data = data + native.glob(["preset_history.json"]),
         tools = tools,
-        visibility = ["//tools:users"],
+        visibility = ["//common:__pkg__", "//tools:users"],
         deps = SHARED,
     )
 
-def py_tests(name, deps, tags = {}, data = []):
+def py_tests(name, deps, tags = {}, data = [], programs = {}):
     """A target for each *_test.py file of a folder.
 
     Args:
@@ -120,6 +120,7 @@ def py_tests(name, deps, tags = {}, data = []):
       deps: What they import.
       tags: `slow`, `peer` or `hub` for some of them, by name. `//...` leaves those out.
       data: Other files that they read.
+      programs: More `programs` for some of them, by name.
     """
     for file in native.glob(["*_test.py"]):
         test = file.removesuffix(".py")
@@ -129,7 +130,7 @@ def py_tests(name, deps, tags = {}, data = []):
             srcs = [file],
             data = data,
             deps = deps + ["//tests:support"],
-            programs = {"@peers//:path": "LONGLOOM_PEER_PYTHON"} if tag in ("peer", "hub") else {},
+            programs = programs.get(test, {}) | ({"@peers//:path": "LONGLOOM_PEER_PYTHON"} if tag in ("peer", "hub") else {}),
             hub = tag == "hub",
             tags = [tag, "manual"] if tag else [],
             timeout = "eternal" if tag else "long",

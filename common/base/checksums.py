@@ -6,14 +6,18 @@ import json
 import zlib
 from pathlib import Path
 
+from longloom.common.base.files import write_atomically
+
 SEAL = "checksums.json"
 _BLOCK_BYTES = 1 << 22
 
 
-def seal(folder: Path) -> None:
+def seal(folder: Path, without: str | tuple[str, ...] = ()) -> None:
+    """Leaves out the files whose names start with `without`."""
     files = (path for path in sorted(folder.rglob("*")) if path.is_file() and path.name != SEAL)
-    sums = {str(path.relative_to(folder)): _checksum(path) for path in files}
-    (folder / SEAL).write_text(json.dumps(sums, indent=0))
+    names = (str(path.relative_to(folder)) for path in files)
+    sums = {name: _checksum(folder / name) for name in names if not name.startswith(without)}
+    write_atomically(folder / SEAL, json.dumps(sums, indent=0).encode())
 
 
 def find_damage(folder: Path, prefix: str = "") -> str | None:

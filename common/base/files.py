@@ -43,14 +43,29 @@ def expand(path: Path) -> list[Path]:
 
 
 def write_atomically(path: Path, data: bytes) -> None:
+    with _replacing(path) as staged:
+        staged.write_bytes(data)
+
+
+@contextlib.contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
     with _staged(path) as staged:
         try:
-            staged.write_bytes(data)
+            yield staged
             _sync(staged)
             staged.replace(path)
             remote.publish(path)
         finally:
             staged.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def new_file(path: PathLike) -> Iterator[Path]:
+    """Yields a file to write, which then takes a name that nothing has yet."""
+    target = remote.local(path)
+    require(not target.exists(), f"{path} already exists. Remove it, or name another file.")
+    with _replacing(target) as staged:
+        yield staged
 
 
 @contextlib.contextmanager

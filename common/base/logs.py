@@ -10,11 +10,12 @@ from longloom.common.base.terminal import STDERR, shown
 
 log = logging.getLogger("longloom")
 _SECONDS_BETWEEN_NOTICES = 10
+_PREFIXES = {logging.WARNING: "Warning: ", logging.ERROR: "Error: "}
 
 
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        prefix = _PREFIXES.get(record.levelno, "")
         # Looked up each time, because a progress bar redirects standard error while it is shown.
         print(shown(prefix + record.getMessage(), STDERR), file=sys.stderr, flush=True)
 

@@ -17,11 +17,14 @@ from longloom.common.language.network import DEFAULT_TOKENS
 from longloom.common.language.sampling import Sampling
 
 PROMPT_FILE_FLAG = Flag("prompt_file", str, "A file whose whole text is the prompt.")
-DECODING_FLAGS = [
-    Flag("max_tokens", int, f"The most tokens to add. Default: {DEFAULT_TOKENS}."),
+SAMPLING_FLAGS = [
     Flag("temperature", float, "0 is greedy.", 1.0),
     Flag("top_k", int, "Draw from the k likeliest tokens only.", 0),
     Flag("top_p", float, "Draw from the likeliest tokens that make up this share.", 1.0),
+]
+DECODING_FLAGS = [
+    Flag("max_tokens", int, f"The most tokens to add. Default: {DEFAULT_TOKENS}."),
+    *SAMPLING_FLAGS,
     Flag("seed", int, "Decides the draws.", 0),
     Flag("batch_size", int, "Continuations made at a time.", 8),
 ]
@@ -49,7 +52,7 @@ class Printer:
                 write_json({"prompt": piece.prompt, "text": piece.whole})
             return
         if piece.number == self._begun:
-            prompt = piece.prompt if self.flags.echo else ""
+            prompt = str(piece.prompt) if self.flags.echo else ""
             write_result(f"---\n{prompt}" if self._begun else prompt)
             self._begun += 1
         write_result(piece.text if piece.whole is None else f"{piece.text}\n")
@@ -61,12 +64,19 @@ def run_generate(
     own_flags: Sequence[Flag] = (),
     steer: Callable[[Any, Flags], tuple[Any, Flags]] = lambda model, flags: (model, flags),
     printer: type[Printer] = Printer,
+    other_mode: Callable[[Flags], Callable[[Any, Flags], None] | None] = lambda flags: None,
 ) -> None:
-    """`own_flags` replace shared ones of the same name. `steer` applies them to the model."""
+    """`own_flags` replace shared ones of the same name. `steer` applies them to the model.
+
+    `other_mode` may return what is to be done with the model in place of continuing prompts.
+    """
 
     def main(flags: Flags) -> None:
-        sampling = sampling_from_flags(flags)
+        sampling, act = sampling_from_flags(flags), other_mode(flags)
         model, flags = steer(load_from_flags(family, flags), flags)
+        if act:
+            act(model, flags)
+            return
         batch_size = flags.batch_size
         if flags.prompt is None and flags.prompt_file is None and sys.stdin.isatty():
             batch_size = min(batch_size, flags.samples)  # An answer waits for no second prompt.
@@ -93,7 +103,7 @@ def sampling_from_flags(flags: Flags) -> Sampling:
         temperature=float(bool(draws)) if flags.temperature is None else flags.temperature,
         top_k=flags.top_k,
         top_p=flags.top_p,
-        seed=flags.seed,
+        seed=flags.get("seed", 0),
         beams=flags.get("beams", 1),
         min_tokens=flags.get("min_tokens"),
     )

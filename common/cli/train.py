@@ -8,11 +8,12 @@ from longloom.common.base import settings
 from longloom.common.base.bindings import read_bindings
 from longloom.common.base.errors import require
 from longloom.common.base.flags import Flag, Flags, command, run_tool, write_json, write_result
+from longloom.common.base.logs import log
 from longloom.common.base.settings import Settings
 from longloom.common.base.shard import WHOLE
 from longloom.common.base.sources import ENCODING_FLAG
 from longloom.common.cli.family import GIN_PARAM_FLAG, Arguments, Family
-from longloom.common.hardware import HARDWARE_FLAGS, Hardware
+from longloom.common.hardware import GPU_FLAG, HARDWARE_FLAGS, Hardware
 from longloom.common.language.compressors import COMPRESSORS
 from longloom.common.language.generation import generate
 from longloom.common.language.network import DEFAULT_TOKENS
@@ -73,6 +74,7 @@ def train_flags(family: Family[Any]) -> list[Flag]:
         *family.setting_flags.values(),
         Flag("init_from", str, "A run folder whose best weights start this run."),
         *HARDWARE_FLAGS,
+        GPU_FLAG,
         *PROCESS_FLAGS,
         Flag("gin_file", list, "A file of settings. May be repeated.", []),
         GIN_PARAM_FLAG,
@@ -97,11 +99,12 @@ def resolve(family: Family[Config], flags: Flags) -> tuple[Config, Arguments]:
             f"{name} is {sizes[name]} in {flags.init_from}, not {changes[name]}.",
         )
     config = family.presets.config(preset, changes, inherited)
+    config, hardware = _suited(family, flags, config)
     arguments = {
         "data": flags.train,
         "dev": flags.dev,
         "workdir": flags.workdir or None,
-        "hardware": Hardware.from_flags(flags, family.float16),
+        "hardware": hardware,
     }
     return config, arguments | family.arguments(flags, config)
 
@@ -109,6 +112,21 @@ def resolve(family: Family[Config], flags: Flags) -> tuple[Config, Arguments]:
 def next_command(family: str, tool: str, outcome: Outcome, arguments: str) -> str:
     workdir = shlex.quote(str(outcome.workdir))
     return f"\nNext:\n  {command(family, tool)} --workdir {workdir} {arguments}\n"
+
+
+def _suited(family: Family[Config], flags: Flags, config: Config) -> tuple[Config, Hardware]:
+    """On an accelerator, what the flags leave open is chosen for it."""
+    hardware = Hardware.from_flags(flags, family.float16)
+    if flags.dtype is None:
+        hardware = hardware.at_its_fastest()
+    device = hardware.start()[0]
+    if device.platform != "cpu":
+        config = family.presets.on_accelerators(config)
+        log.info(
+            f"On {device.device_kind}, with --dtype {hardware.dtype} and "
+            f"--batch_size {config.training.batch_size}."
+        )
+    return config, hardware
 
 
 def _inheritance(family: Family[Any], flags: Flags) -> tuple[Settings, Settings]:
@@ -153,9 +171,10 @@ def _print_sample(family: Family[Any], outcome: Outcome, hardware: Hardware) -> 
     if not model.tokenizer.has_text:
         return
     longest = model.position_limit if model.matching else model.trained_length
-    excerpt = outcome.excerpt[-max(1, longest // 8) :] if longest else outcome.excerpt
+    excerpt = outcome.task.excerpt()
+    excerpt = excerpt[-max(1, longest // 8) :] if longest else excerpt
     prompt = excerpt or "\n"
-    _, room = model.frame(model.tokenizer.encode(prompt), None)
+    _, room = model.frame(prompt, None)
     length = min(room, model.trained_length or DEFAULT_TOKENS)
     (sample,) = generate(model, [prompt], max_tokens=length, sampling=_SAMPLING)
     title = "Sample:"

@@ -2,7 +2,7 @@ load("//tools:python.bzl", "py_library")
 
 py_library(
     name = "language",
-    srcs = glob(["*.py"]),
+    srcs = glob(["**/*.py"]),
     visibility = [
         "//common/cli:__pkg__",
         "//tools:models",
@@ -15,6 +15,7 @@ py_library(
         "//common/parallel",
         "//common/runs",
         "//common/training",
+        "//common/weights",
         "//datasets",
         "//tokenize",
     ],

@@ -11,7 +11,7 @@ from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike
 from longloom.common.base.logs import log
 from longloom.common.hardware import explain_out_of_memory
-from longloom.common.language.network import LanguageModel
+from longloom.common.language.network import NO_IDS, LanguageModel, Prompt
 from longloom.common.language.sampling import Request, Sampler, Sampling
 from longloom.datasets.text.context import read_context
 
@@ -20,7 +20,7 @@ class Piece(NamedTuple):
     """More of a continuation. Continuations are numbered from 0, and arrive in order."""
 
     number: int
-    prompt: str
+    prompt: Prompt
     text: str
     whole: str | None
     """In a continuation's last piece, all of it."""
@@ -28,7 +28,7 @@ class Piece(NamedTuple):
 
 def generate(
     model: LanguageModel,
-    prompts: Iterable[str],
+    prompts: Iterable[Prompt],
     *,
     max_tokens: int | None = None,
     sampling: Sampling | None = None,
@@ -44,19 +44,37 @@ def generate(
     `on_piece` sees a batch's first continuation as it grows, and the others when the batch is done.
     """
     require(not isinstance(prompts, str), "`prompts` is a list of strings, not one string.")
-    sampler, continuations = Sampler(model, sampling or Sampling()), []
+    continuer, continuations = Continuer(model, sampling or Sampling()), []
     lead = read_context(context, model.text_tokenizer, encoding)
-    for batch, requests in _batches(model, lead, prompts, max_tokens, samples, batch_size):
-        with explain_out_of_memory("Lower --batch_size or --max_tokens."):
-            for piece in _pieces(model, sampler, batch, requests):
-                on_piece(piece)
-                if piece.whole is not None:
-                    continuations.append(piece.whole)
+    for piece in continuer(prompts, max_tokens, samples, batch_size, lead):
+        on_piece(piece)
+        if piece.whole is not None:
+            continuations.append(piece.whole)
     return continuations
 
 
+class Continuer:
+    """Keeps the model placed and compiled from one call to the next."""
+
+    def __init__(self, model: LanguageModel, sampling: Sampling):
+        self._model, self._sampler = model, Sampler(model, sampling)
+
+    def __call__(
+        self,
+        prompts: Iterable[Prompt],
+        max_tokens: int | None,
+        samples: int = 1,
+        batch_size: int = 1,
+        lead: np.ndarray = NO_IDS,
+    ) -> Iterator[Piece]:
+        model = self._model
+        for batch, requests in _batches(model, lead, prompts, max_tokens, samples, batch_size):
+            with explain_out_of_memory("Lower --batch_size or --max_tokens."):
+                yield from _pieces(model, self._sampler, batch, requests)
+
+
 def _pieces(
-    model: LanguageModel, sampler: Sampler, prompts: list[str], requests: list[Request]
+    model: LanguageModel, sampler: Sampler, prompts: list[Prompt], requests: list[Request]
 ) -> Iterator[Piece]:
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     rows: list[list[int]] = [[] for _ in prompts]
@@ -84,21 +102,18 @@ def _spelled(
 def _batches(
     model: LanguageModel,
     lead: np.ndarray,
-    prompts: Iterable[str],
+    prompts: Iterable[Prompt],
     max_tokens: int | None,
     samples: int,
     batch_size: int,
-) -> Iterator[tuple[list[str], list[Request]]]:
+) -> Iterator[tuple[list[Prompt], list[Request]]]:
     counts = {"max_tokens": max_tokens, "samples": samples, "batch_size": batch_size}
     for name, count in counts.items():
         require(count is None or count >= 1, f"--{name} {count} must be at least 1.")
     numbered = enumerate(prompt for prompt in prompts for _ in range(samples))
     while batch := list(itertools.islice(numbered, batch_size)):
         requests = [
-            Request(
-                *model.frame(np.append(lead, model.tokenizer.encode(prompt)), max_tokens), number
-            )
-            for number, prompt in batch
+            Request(*model.frame(prompt, max_tokens, lead), number) for number, prompt in batch
         ]
         longest = max(len(request.prompt) + request.max_tokens for request in requests)
         if model.trained_length and longest > model.trained_length and not model.matching:

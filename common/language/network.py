@@ -13,10 +13,14 @@ from jaxtyping import Array, Bool, Float, Int
 from longloom.common.base.errors import require
 from longloom.common.nn.match_index import Candidates
 from longloom.common.nn.parameters import AbstractModel, Parameters
+from longloom.datasets.qa.chats import Turn
 from longloom.datasets.text.matches import Matching
 from longloom.tokenize.tokenizer import Tokenizer
 
 DEFAULT_TOKENS = 256
+
+Prompt = str | Sequence[Turn]
+NO_IDS = np.zeros(0, np.int32)
 
 
 class Network(Protocol):
@@ -53,6 +57,17 @@ class MatchingNetwork(Network, Protocol):
     ) -> Float[Array, "batch time"]: ...
 
 
+class PaddedNetwork(Network, Protocol):
+    """It reads any number of tokens at once, and passes over negative ids."""
+
+    def extend(
+        self, tokens: Int[Array, "batch time"], cache: Any
+    ) -> tuple[Float[Array, "batch time width"], Any]:
+        """Is `prefill`, and also returns what `logits` takes."""
+
+    def logits(self, x: Float[Array, "*rest width"]) -> Float[Array, "*rest vocab"]: ...
+
+
 def next_token_losses(
     logits: Float[Array, "batch time vocab"], tokens: Int[Array, "batch time"]
 ) -> Float[Array, "batch time"]:
@@ -80,7 +95,7 @@ class LanguageModel:
     prefill_length: int | None = None
     """How many tokens of a prompt `Network.prefill` takes at once."""
     left_padding: bool = False
-    """Whether `Network.prefill` takes whole prompts, with negative ids as padding before them.
+    """Set for a `PaddedNetwork`, which takes whole prompts with padding before them.
 
     Every array of such a model's cache has rows as its first axis, or no axis.
     """
@@ -106,10 +121,43 @@ class LanguageModel:
         """Returns the ids that new ones stand for, given the id before them."""
         return ids
 
-    def frame(self, ids: np.ndarray, max_tokens: int | None) -> tuple[np.ndarray, int]:
+    @property
+    def has_template(self) -> bool:
+        return False
+
+    @property
+    def usual_tokens(self) -> int:
+        """The most tokens that are added to a prompt, unless the user says."""
+        return DEFAULT_TOKENS
+
+    def raw_prompt(self, ids: np.ndarray) -> np.ndarray:
+        """Returns what the model reads in order to continue just these ids."""
+        return ids
+
+    def framed(self, ids: np.ndarray) -> np.ndarray:
+        """Returns what the model reads for the ids of a prompt."""
+        return ids
+
+    def prompt_ids(self, prompt: Prompt, lead: np.ndarray = NO_IDS) -> np.ndarray:
+        """A model that knows no conversations continues their turns, a line for each."""
+        text = prompt if isinstance(prompt, str) else "\n".join(turn.text for turn in prompt)
+        return self.framed(np.append(lead, self.tokenizer.encode(text)))
+
+    def usual_start(self) -> np.ndarray:
+        """Returns the ids that prompts start with, whatever they say."""
+        first, second = (self.prompt_ids(text) for text in ("a", "7"))
+        length = min(len(first), len(second))
+        return first[: np.argmin(np.append(first[:length] == second[:length], False))]
+
+    def frame(
+        self, prompt: Prompt, max_tokens: int | None, lead: np.ndarray = NO_IDS
+    ) -> tuple[np.ndarray, int]:
         """Returns what the model reads for a prompt, and how many tokens it may add."""
+        return self._with_room(self.prompt_ids(prompt, lead), max_tokens)
+
+    def _with_room(self, ids: np.ndarray, max_tokens: int | None) -> tuple[np.ndarray, int]:
         room = self.position_limit - len(ids)
-        wanted = max_tokens or max(1, min(DEFAULT_TOKENS, room))
+        wanted = max_tokens or max(1, min(self.usual_tokens, room))
         require(
             len(ids) or self.start_token, "This model has no start token, so it needs a prompt."
         )

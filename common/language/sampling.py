@@ -22,7 +22,7 @@ from longloom.common.nn import match_index
 from longloom.common.nn.layers import Transposed
 from longloom.common.nn.match_index import MatchIndex
 from longloom.common.nn.parameters import Parameters
-from longloom.common.parallel import compiling
+from longloom.common.parallel import compiling, meshes
 
 _BURST = 16  # Tokens for each call to the device.
 _LARGE_KERNEL = 1 << 18
@@ -76,6 +76,19 @@ def draw_token(logits: Float[Array, " vocab"], key: Array, sampling: Sampling) -
     return ids[jax.random.categorical(key, best)]
 
 
+def placed_for_decoding(model: LanguageModel, transposed: bool) -> Parameters:
+    """They lie on one device, unless the mesh splits them. Only a CPU takes `transposed`."""
+    if meshes.splits_parameters(model.mesh) and not model.mesh.is_multi_process:
+        return meshes.place_parameters(model.parameters, model.abstract_model, model.mesh)
+    device = model.mesh.local_devices[0]
+
+    def laid_out(name: str, value: Any) -> Any:
+        large = name.endswith(".kernel") and value.size >= _LARGE_KERNEL
+        return Transposed(value.T) if large and transposed and device.platform == "cpu" else value
+
+    return jax.device_put({name: laid_out(name, x) for name, x in model.parameters.items()}, device)
+
+
 class Sampler:
     def __init__(self, model: LanguageModel, sampling: Sampling):
         require(sampling.beams == 1 or model.left_padding, "This model has no beam search.")
@@ -88,7 +101,9 @@ class Sampler:
 
     def stream(self, requests: Sequence[Request]) -> Iterator[list[list[int]]]:
         """Yields each row's new ids, a few at a time, until all have ended or are full."""
-        self._parameters = self._parameters or self._placed(len(requests) * self._sampling.beams)
+        if not self._parameters:  # The first batch decides the layout: no later one is larger.
+            rows = len(requests) * self._sampling.beams
+            self._parameters = placed_for_decoding(self._model, transposed=rows == 1)
         prompts, cache = self._read_prompts(requests)
         previous = np.array([prompt[0] for prompt in prompts], np.int32)
         if self._sampling.beams > 1:
@@ -113,20 +128,6 @@ class Sampler:
                 fresh.append(ids)
             position += _BURST
             yield fresh
-
-    def _placed(self, rows: int) -> Parameters:
-        """The first batch decides the layout, since no later one is larger."""
-        device = self._model.mesh.local_devices[0]
-
-        def laid_out(name: str, value: Any) -> Any:
-            large = name.endswith(".kernel") and value.size >= _LARGE_KERNEL
-            return (
-                Transposed(value.T) if large and rows == 1 and device.platform == "cpu" else value
-            )
-
-        return jax.device_put(
-            {n: laid_out(n, x) for n, x in self._model.parameters.items()}, device
-        )
 
     def _read_prompts(self, requests: Sequence[Request]) -> tuple[list[np.ndarray], Any]:
         """Returns what is left of each prompt, its last id at least, and the cache of the rest."""

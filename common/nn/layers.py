@@ -103,20 +103,48 @@ def attend(
     queries: Float[Array, "batch head time d"],
     keys: Float[Array, "batch head slot d"],
     values: Float[Array, "batch head slot d"],
-    visible: Bool[Array, "#batch 1 time slot"],
+    visible: Bool[Array, "#batch 1 time slot"] | None,
     dropout: Float[Array, "batch head time slot"] | None = None,
+    bias: Float[Array, "head time slot"] | None = None,
 ) -> Float[Array, "batch time width"]:
-    if dropout is None and fused_attention.applies(queries, keys):
-        return join_heads(fused_attention.attend(queries, keys, values, visible).swapaxes(1, 2))
-    scores = upcast(queries * queries.shape[-1] ** -0.5 @ keys.mT)
-    weights = jax.nn.softmax(jnp.where(visible, scores, _MASKED))
-    return join_heads(drop(weights, dropout).astype(values.dtype) @ values)
+    """Without `visible` it is causal. With fewer key heads, neighbouring query heads share one."""
+    if dropout is None and bias is None:
+        fused = fused_attention.attend(queries, keys, values, visible)
+        if fused is not None:
+            return join_heads(fused)
+    batch, heads, time, size = queries.shape
+    visible = jnp.tri(time, dtype=bool) if visible is None else visible
+    grouped = (batch, keys.shape[1], -1)
+    scores = upcast(queries.reshape(*grouped, size) * size**-0.5 @ keys.mT)
+    scores = scores.reshape(batch, heads, time, -1)
+    weights = jax.nn.softmax(jnp.where(visible, scores if bias is None else scores + bias, _MASKED))
+    weights = drop(weights, dropout).astype(values.dtype).reshape(*grouped, keys.shape[2])
+    return join_heads((weights @ values).reshape(batch, heads, time, -1))
+
+
+def same_sentence(sentences: Int[Array, "row place"]) -> Bool[Array, "row 1 place place"]:
+    return sentences[:, None, :, None] == sentences[:, None, None, :]
 
 
 def take_rows(x: Array, index: Int[Array, "batch head *shape"]) -> Array:
     """Returns rows of x [batch, head, row, size] for each batch row and head."""
     take = jax.vmap(jax.vmap(lambda rows, i: rows.at[i].get(mode="promise_in_bounds")))
     return take(x, index)
+
+
+@jax.custom_vjp
+def move_rows(rows: Array, sources: Array, inverse: Array) -> Array:
+    """Gathers rows, each at most once, and zeros for a source past the end.
+
+    So the gradient is a gather too, which is much faster than a scatter.
+    """
+    return rows.at[sources].get(mode="fill", fill_value=0)
+
+
+move_rows.defvjp(
+    lambda rows, sources, inverse: (move_rows(rows, sources, inverse), (inverse, sources)),
+    lambda indices, grads: (move_rows(grads, *indices), None, None),
+)
 
 
 def rotate(

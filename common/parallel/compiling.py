@@ -9,6 +9,8 @@ from typing import Any
 import jax
 from jax.sharding import Mesh
 
+from longloom.common.nn.tiling import tracing_for
+
 CPU_OPTIONS: dict[str, Any] = {
     # XLA's fusions around matrix products, and its concurrent schedule, cost time and memory here.
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
@@ -20,9 +22,10 @@ CPU_OPTIONS: dict[str, Any] = {
 
 
 def jit(function: Callable[..., Any], mesh: Mesh, **options: Any) -> Any:
-    """`jax.jit`, with the compiler options that suit the mesh's platform."""
-    on_cpu = mesh.devices.flat[0].platform == "cpu"
-    return jax.jit(function, compiler_options=_accepted_options() if on_cpu else None, **options)
+    """`jax.jit`, with the tiling and the compiler options that suit the mesh's platform."""
+    platform = mesh.devices.flat[0].platform
+    compiler_options = _accepted_options() if platform == "cpu" else None
+    return jax.jit(tracing_for(platform)(function), compiler_options=compiler_options, **options)
 
 
 def release_freed_memory() -> None:

@@ -15,6 +15,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from longloom.common.base.errors import require
 from longloom.common.base.shard import Shard
+from longloom.common.nn.fsdp import Split
 from longloom.common.nn.parameters import AbstractModel, Parameters
 from longloom.common.parallel.compiling import jit
 
@@ -47,7 +48,11 @@ def mesh_of(devices: Any, sizes: Sequence[int] = (-1, 1, 1)) -> Mesh:
 def describe_mesh(mesh: Mesh) -> str:
     split = ",".join(f"{axis}={size}" for axis, size in mesh.shape.items() if size > 1)
     described = f"{mesh.size} x {mesh.devices.flat[0].device_kind}"
-    return described if mesh.size == mesh.shape[DATA] else f"{described} ({split})"
+    return f"{described} ({split})" if splits_parameters(mesh) else described
+
+
+def splits_parameters(mesh: Mesh) -> bool:
+    return mesh.size > mesh.shape[DATA]
 
 
 def row_groups(mesh: Mesh) -> int:
@@ -86,6 +91,22 @@ def parameter_layout(abstract_model: AbstractModel[Any], mesh: Mesh) -> dict[str
     return {
         name: NamedSharding(mesh, split_of(name, shape.shape, abstract_model.axes[name], mesh))
         for name, shape in abstract_model.shapes.items()
+    }
+
+
+def fsdp_splits(abstract_model: AbstractModel[Any], mesh: Mesh) -> dict[str, PartitionSpec]:
+    """Returns the layout of the parameters as `on_each_group` takes it: without `model`."""
+    return {
+        name: PartitionSpec(*(axis if axis == FSDP else None for axis in layout.spec))
+        for name, layout in parameter_layout(abstract_model, mesh).items()
+    }
+
+
+def gathered_on_use(parts: Parameters, splits: Mapping[str, PartitionSpec]) -> Parameters:
+    """Takes what one group of rows holds of the parameters."""
+    return {
+        name: Split(x, tuple(splits[name]).index(FSDP), FSDP) if FSDP in splits[name] else x
+        for name, x in parts.items()
     }
 
 

@@ -3,7 +3,9 @@
 import contextlib
 import functools
 import logging
+import os
 import re
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -22,6 +24,7 @@ PROCESS_FLAGS = [
     Flag("process_id", int, "Which of them this is, from 0."),
 ]
 _MESSAGE_BYTES = 2048
+_PATIENCE_SECONDS = 290  # After 300, JAX aborts the process.
 
 
 def check(coordinator: str | None, count: int | None, number: int | None) -> None:
@@ -45,10 +48,22 @@ def join(coordinator: str, count: int | None, number: int | None) -> None:
         options = {"coordinator_address": coordinator, "cluster_detection_method": "deactivate"}
         if coordinator.startswith(("127.", "localhost:", "[::1]")):
             options["coordinator_bind_address"] = coordinator
+    watch = threading.Timer(_PATIENCE_SECONDS, _give_up, [coordinator])
+    watch.start()
     try:
         jax.distributed.initialize(num_processes=count, process_id=number, **options)
     except (RuntimeError, ValueError) as error:
         raise UserError(f"--coordinator {coordinator}: cannot join the others: {error}") from None
+    finally:
+        watch.cancel()
+
+
+def _give_up(coordinator: str) -> None:
+    log.error(
+        f"Not all processes met at --coordinator {coordinator} within {_PATIENCE_SECONDS} "
+        "seconds. Start each --process_id once, and see that all can reach that address."
+    )
+    os._exit(2)  # The main thread waits inside JAX, where no exception reaches it.
 
 
 def leads() -> bool:

@@ -17,7 +17,7 @@ import numpy as np
 
 from longloom.common.base import checksums, remote
 from longloom.common.base.errors import UserError, require
-from longloom.common.base.files import commit_folder, read_json
+from longloom.common.base.files import commit_folder, new_folder, read_json
 from longloom.common.base.logs import log
 from longloom.common.nn.parameters import Parameters
 from longloom.common.parallel.compiling import release_freed_memory
@@ -25,6 +25,7 @@ from longloom.common.runs import stored_arrays
 
 _MOST_COPIED_BYTES = 1 << 28
 _POSITION = "position.json"
+_NEEDS_FROZEN = "needs_frozen"
 
 
 @dataclasses.dataclass
@@ -47,6 +48,7 @@ class Checkpoints:
     def __init__(self, run_folder: Path):
         self._run = run_folder
         self._folder = run_folder.resolve() / "checkpoints"
+        self._frozen = run_folder.resolve() / "frozen"
         self._saving = contextlib.ExitStack()
         self._damage: dict[int, str | None] = {}
         self.keep(2, None)
@@ -76,7 +78,9 @@ class Checkpoints:
 
     def parameters(self, step: int) -> Parameters:
         parameters: Parameters = {}
-        for part in sorted(self._path(self._first_sound([step])).glob("parameters*")):
+        path = self._path(self._first_sound([step]))
+        frozen = [self._frozen / "parameters"] if (path / _NEEDS_FROZEN).exists() else []
+        for part in [*frozen, *sorted(path.glob("parameters*"))]:
             parameters |= stored_arrays.read_arrays(part)
         return parameters
 
@@ -86,18 +90,32 @@ class Checkpoints:
         stored = _by_name(defaults) | (stored_arrays.read_arrays(path) if path.exists() else {})
         names = list(_by_name(like))
         require(
+            path.exists() or set(stored) >= set(names),
+            f"{self._path(step)} has weights alone, and no optimizer state to go on with. Start a "
+            "new run from them, with --init_from and another --workdir.",
+        )
+        require(
             set(stored) >= set(names),
             f"The optimizer state in {self._path(step)} does not fit. Go on with the optimizer and "
             "library versions in run.json, or start a new run with --init_from.",
         )
         return jax.tree.unflatten(jax.tree.structure(like), [stored[name] for name in names])
 
-    def save(self, position: Position, parameters: Parameters, training_state: Any = None) -> None:
+    def save(
+        self,
+        position: Position,
+        parameters: Parameters,
+        training_state: Any = None,
+        frozen: Parameters | None = None,
+    ) -> None:
         """Returns once the arrays are copied. They are written while training goes on.
 
         Much state on the CPU is written at once instead, since a copy would double its memory.
+        `frozen` are more parameters, which never change and so are stored once for all steps.
         """
         self.wait()
+        if frozen and not any((self._path(x) / _NEEDS_FROZEN).exists() for x in self.steps()):
+            self._write_frozen(frozen)
         trees = {"parameters": parameters, "training": _by_name(training_state)}
         on_host = sum(x.nbytes for x in jax.tree.leaves(trees) if _is_on_host(x))
         in_place = on_host > _MOST_COPIED_BYTES
@@ -107,7 +125,7 @@ class Checkpoints:
             self._folder,
             position.step,
             {name: arrays for name, arrays in trees.items() if arrays},
-            commit=functools.partial(self._commit, dataclasses.replace(position)),
+            commit=functools.partial(self._commit, dataclasses.replace(position), bool(frozen)),
             keep_last=self._kept,
             keep=self._worth_keeping(position),
         )
@@ -133,7 +151,7 @@ class Checkpoints:
                 stored_arrays.write_arrays(staged / name, part)
             if training is not None:
                 stored_arrays.write_arrays(staged / "training", _by_name(training))
-            self._commit(position, staged)
+            self._commit(position, False, staged)
 
     def tidy(self) -> None:
         """Removes what a killed trainer left unfinished, and sets damaged newer ones aside."""
@@ -148,9 +166,37 @@ class Checkpoints:
             remote.withdraw(self._path(step))
             del self._damage[step]
 
-    def _commit(self, position: Position, staged: Path) -> None:
+    def shrink(self, keep: str | int | None) -> None:
+        """Drops all but the weights, and all checkpoints but `keep`. A kill leaves them sound."""
+        only = None if keep is None else self.find(keep)
+        for step in self.steps():
+            dropped = self._path(step)
+            if only in (None, step):
+                checksums.seal(self._path(self._first_sound([step])), without="training/")
+                dropped /= "training"
+            if dropped.exists():
+                dropped.rename(self._folder / f".{step}.dropped")
+                remote.withdraw(dropped)
+        self._remove_unfinished()
+
+    def _write_frozen(self, frozen: Parameters) -> None:
+        for stale in [self._frozen, *self._frozen.parent.glob(".frozen.*")]:
+            shutil.rmtree(stale, ignore_errors=True)
+        with self._explaining_failure(), new_folder(self._frozen) as staged:
+            stored_arrays.write_arrays(staged / "parameters", jax.tree.map(np.asarray, frozen))
+            stored_arrays.forget_paths(staged)
+            checksums.seal(staged)
+
+    @functools.cached_property
+    def _frozen_damage(self) -> str | None:
+        damage = checksums.find_damage(self._frozen) or _find_incomplete(self._frozen)
+        return damage and f"it needs {self._frozen}, where {damage}"
+
+    def _commit(self, position: Position, needs_frozen: bool, staged: Path) -> None:
         if fault := _find_incomplete(staged):
             raise OSError(fault)
+        if needs_frozen:
+            (staged / _NEEDS_FROZEN).touch()
         (staged / _POSITION).write_text(json.dumps(dataclasses.asdict(position)))
         stored_arrays.forget_paths(staged)
         checksums.seal(staged)
@@ -198,6 +244,8 @@ class Checkpoints:
             known, path = step in self._damage, self._path(step)
             if not known:
                 self._damage[step] = checksums.find_damage(path) or _find_incomplete(path)
+                if (path / _NEEDS_FROZEN).exists():
+                    self._damage[step] = self._damage[step] or self._frozen_damage
             damage = self._damage[step]
             if not damage:
                 if faults and not known:

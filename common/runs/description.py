@@ -12,7 +12,8 @@ from longloom.common.base import settings
 from longloom.common.base.files import PathLike
 from longloom.common.base.formats import Format, Record
 
-FORMAT = Format("longloom.run")
+# Since version 2, a checkpoint may leave its frozen parameters to the folder `frozen`.
+FORMAT = Format("longloom.run", [lambda record: record])
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "grain", "numpy")
 
 

@@ -1,6 +1,7 @@
 """Writes a run folder for weights that were trained elsewhere."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -24,6 +25,7 @@ def write_imported(
     position: Position,
     tokenizer: Tokenizer | None,
     training_state: Any = None,
+    beside_tokenizer: Callable[[Path], object] | None = None,
 ) -> None:
     """The parameters may come in parts, so that an import needs little memory."""
     size = settings.flatten(config)["model.vocab_size"]
@@ -39,6 +41,8 @@ def write_imported(
     with new_folder(path) as folder:
         FORMAT.write(folder / "run.json", Description(family=family, config=config).record())
         tokenizer.save(folder / "tokenizer")
+        if beside_tokenizer:
+            beside_tokenizer(folder / "tokenizer")
         parts = [parameters] if isinstance(parameters, dict) else parameters
         Checkpoints(folder).write(
             position, map(jax.device_get, parts), jax.device_get(training_state)

@@ -17,9 +17,12 @@ from tensorboardX.proto.event_pb2 import Event, SessionLog
 
 from longloom.common.base import remote
 from longloom.common.base.errors import UserError
+from longloom.common.base.formats import Format
 from longloom.common.nn.parameters import Parameters
 
 METRICS_FILE, SAMPLES_FILE, _BOARD = "metrics.jsonl", "samples.jsonl", "tensorboard"
+ANSWERS, ANSWERS_FILE = Format("longloom.answers"), "answers.json"
+"""What a model that answers questions was asked when its training ended."""
 
 
 class MetricsLog:

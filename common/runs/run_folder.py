@@ -64,6 +64,12 @@ class RunFolder:
             )
             yield
 
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        with contextlib.ExitStack() as cleanup:
+            self._lock(cleanup)
+            yield
+
     def _lock(self, cleanup: contextlib.ExitStack) -> None:
         with self._writable():
             self.path.mkdir(parents=True, exist_ok=True)

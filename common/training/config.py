@@ -77,6 +77,12 @@ def with_implied(changes: Settings) -> dict[str, Any]:
     return implied | dict(changes)
 
 
+def without_step_factor(changes: Settings) -> Settings:
+    """A budget that is given replaces one that follows from the size of the data."""
+    has_budget = any(changes.get(name) is not None for name in BUDGETS)
+    return {**changes, "data.step_factor": None} if has_budget else changes
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RunConfig:
     """A model folder extends this with its `model` and `data`."""

@@ -49,7 +49,7 @@ class Outcome:
     dev: dict[str, float]
     held_out: bool = True
     """False if the data was too small to hold any out, and `dev` is of the training data."""
-    excerpt: str = dataclasses.field(default="", repr=False)
+    task: Any = dataclasses.field(default=None, repr=False, compare=False)
 
 
 def training_mesh(task: Task, hardware: Hardware) -> Mesh:
@@ -136,7 +136,7 @@ class _Loop:
             self._evaluate()
         self._save(wait=True)
         task = self._task
-        return Outcome(self._folder.path, at.step, self._dev, task.holds_out, task.excerpt())
+        return Outcome(self._folder.path, at.step, self._dev, task.holds_out, task)
 
     def _progress(self) -> float:
         return self._training.progress(self._at.step, self._at.seconds)
@@ -254,8 +254,11 @@ class _Loop:
         state = processes.gathered(self._state) if at.step > self._saved.step else None
         with processes.together():
             if state and processes.leads():
-                self._reporter.checkpoint(at.step, state.parameters)
-                checkpoints.save(at, state.parameters, state.without_weights())
+                once = self._task.frozen if self._task.stores_frozen_once else ()
+                frozen = {name: x for name, x in state.parameters.items() if name in once}
+                others = {name: x for name, x in state.parameters.items() if name not in once}
+                self._reporter.checkpoint(at.step, others)
+                checkpoints.save(at, others, state.without_weights(), frozen)
             if wait:
                 checkpoints.wait()
         self._saved = dataclasses.replace(at)

@@ -2,6 +2,8 @@
 
 import math
 import os
+import resource
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -47,6 +49,14 @@ def step_bytes(compiled: Any) -> int:
     """Returns what each device needs for a compiled step."""
     memory = compiled.memory_analysis()
     return memory.argument_size_in_bytes + memory.temp_size_in_bytes
+
+
+def peak_bytes(devices: Any) -> int:
+    """Returns the most that an accelerator has held so far, or on a CPU this process."""
+    if devices[0].platform != "cpu":
+        return max(device.memory_stats()["peak_bytes_in_use"] for device in devices)
+    unit = 1 if sys.platform == "darwin" else 1024
+    return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def _require_room(needed: float, devices: Any, task: Task) -> None:

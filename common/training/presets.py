@@ -37,10 +37,15 @@ class Presets(dict[str, Settings], Generic[Config]):
         kind: type[Config],
         presets: Mapping[str, Settings],
         implied: Callable[[Settings], Settings] = dict,
+        accelerated: Mapping[str, Settings] = _NOTHING,
     ):
-        """`implied` adds to a user's changes those that follow from them in this family."""
+        """`implied` adds to a user's changes those that follow from them in this family.
+
+        `accelerated` has a larger batch for some presets, which a command takes on a GPU or TPU.
+        """
         super().__init__(presets)
         self.family, self.kind, self._implied = family, kind, implied
+        self._accelerated = accelerated
 
     def config(
         self, name: str, changes: Settings | None = None, inherited: Settings | None = None
@@ -48,6 +53,10 @@ class Presets(dict[str, Settings], Generic[Config]):
         require_choice("--preset", name, self)
         origin = Origin(name, inherited or {}, self._implied(with_implied(changes or {})))
         return self._build(self[name], origin)
+
+    def on_accelerators(self, config: Config) -> Config:
+        origin = origin_of(config)
+        return self._build({**self[origin.preset or ""], **self._larger_batch(origin)}, origin)
 
     def history(self) -> Mapping[str, list[Settings]]:
         """Returns every version of each preset, the oldest first."""
@@ -57,13 +66,23 @@ class Presets(dict[str, Settings], Generic[Config]):
     def former_configs(self, config: Config) -> Iterator[Config]:
         """Yields the other configs that the same command has stood for, the newest first."""
         origin = origin_of(config)
-        for version in reversed(self.history().get(origin.preset or "", [])):
+        versions = self.history().get(origin.preset or "", [])
+        if larger := self._larger_batch(origin):
+            versions = [*versions, *({**version, **larger} for version in versions)]
+        for version in reversed(versions):
             try:
                 former = self._build(version, origin)
             except UserError:
                 continue  # The command was refused then, and began no run.
             if former != config:
                 yield former
+
+    def _larger_batch(self, origin: Origin) -> Settings:
+        """A count of steps would mean more text with it, and a batch that is given stays."""
+        chosen = {**origin.inherited, **origin.given}
+        if any(chosen.get(f"training.{name}") for name in ("steps", "batch_size", "accumulate")):
+            return _NOTHING
+        return self._accelerated.get(origin.preset or "", _NOTHING)
 
     def _build(self, preset: Settings, origin: Origin) -> Config:
         config = settings.override(self.kind(), {**preset, **origin.inherited, **origin.given})

@@ -49,7 +49,8 @@ def find_run(
                 if found := folder_of(task):
                     log.info(
                         f"The preset `{origin_of(config).preset}` has changed since {found.path} "
-                        "began. The run keeps its settings. A new --workdir gets today's."
+                        "began, or the platform has. The run keeps its settings. A new --workdir "
+                        "gets today's."
                     )
                     return task, found
     task = open_task(config)

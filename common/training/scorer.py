@@ -8,7 +8,7 @@ from jax.sharding import Mesh, NamedSharding
 
 from longloom.common.nn.parameters import AbstractModel, Parameters
 from longloom.common.parallel import compiling, meshes
-from longloom.common.parallel.meshes import BY_ROWS, EVERYWHERE
+from longloom.common.parallel.meshes import BY_ROWS
 
 Batch = TypeVar("Batch")
 
@@ -24,7 +24,12 @@ class Scorer(Generic[Batch]):
 
         All three, and the batch, have rows as their first axis.
         """
-        mapped = meshes.on_each_group(score, mesh, (EVERYWHERE, BY_ROWS, BY_ROWS), BY_ROWS)
+        splits = meshes.fsdp_splits(abstract_model, mesh)
+
+        def on_group(parts: Parameters, carried: Any, batch: Batch) -> tuple[Any, Any]:
+            return score(meshes.gathered_on_use(parts, splits), carried, batch)
+
+        mapped = meshes.on_each_group(on_group, mesh, (splits, BY_ROWS, BY_ROWS), BY_ROWS)
         outputs = meshes.readable(mesh), NamedSharding(mesh, BY_ROWS)
         self._score = compiling.jit(mapped, mesh, out_shardings=outputs, donate_argnums=1)
         self.abstract_model, self.mesh = abstract_model, mesh

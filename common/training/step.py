@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh, NamedSharding
 from jaxtyping import Array
 
 from longloom.common.nn import blocks
@@ -57,10 +57,7 @@ class TrainStep:
         )
         layouts: Any = self._layout, optimizer, everywhere, self._by_rows, everywhere, everywhere
         self.layout = TrainState(*layouts)
-        self._splits = {
-            name: PartitionSpec(*(axis if axis == FSDP else None for axis in layout.spec))
-            for name, layout in self._layout.items()
-        }
+        self._splits = meshes.fsdp_splits(task.abstract_model, mesh)
         self._jitted = compiling.jit(
             self._step,
             mesh,
@@ -89,6 +86,15 @@ class TrainStep:
     def compile(self, batch: Any) -> Any:
         """Returns a function of (state, batch, step, rate) that gives (state, metrics)."""
         return self.trace(batch).lower().compile()
+
+    def gradients(self, state: TrainState, batch: Any, step: int) -> tuple[Array, Parameters]:
+        """Returns a step's mean loss and its dense gradients, without taking the step."""
+
+        def means(state: TrainState, batch: Any, step: Array) -> tuple[Array, Parameters]:
+            (grads, summed), _ = self._summed(state, batch, step, jnp.float32(1))
+            return jax.tree.map(lambda x: x / summed.tokens, (summed.loss, grads))
+
+        return compiling.jit(means, self.mesh)(state, batch, step)
 
     def state_bytes_per_device(self) -> int:
         """Returns what a device holds of the parameters and the optimizer's state."""
@@ -125,15 +131,8 @@ class TrainStep:
     def _step(
         self, state: TrainState, batch: Any, step: Array, rate: Array
     ) -> tuple[TrainState, StepMetrics]:
-        key = jax.random.fold_in(jax.random.wrap_key_data(state.key), step)
-        rows = jnp.arange(len(jax.tree.leaves(batch)[0]))
         scale = state.loss_scale.value if state.loss_scale else jnp.float32(1)
-        (grads, summed), (carried, lookups) = meshes.on_each_group(
-            self._on_one_group,
-            self.mesh,
-            (self._splits, EVERYWHERE, EVERYWHERE, BY_ROWS),
-            ((self._trained(self._splits), EVERYWHERE), BY_ROWS),
-        )(state.parameters, key, scale, (rows, state.carried, batch))
+        (grads, summed), (carried, lookups) = self._summed(state, batch, step, scale)
         tokens = jnp.maximum(summed.tokens, 1)
         grads = jax.tree.map(lambda grad: grad / scale, grads) if state.loss_scale else grads
         norm = gradient_norm(grads) / tokens
@@ -160,6 +159,16 @@ class TrainStep:
             )
         return TrainState(parameters, optimizer, state.key, carried, scaled, squares), metrics
 
+    def _summed(self, state: TrainState, batch: Any, step: Array, scale: Array) -> Any:
+        key = jax.random.fold_in(jax.random.wrap_key_data(state.key), step)
+        rows = jnp.arange(len(jax.tree.leaves(batch)[0]))
+        return meshes.on_each_group(
+            self._on_one_group,
+            self.mesh,
+            (self._splits, EVERYWHERE, EVERYWHERE, BY_ROWS),
+            ((self._trained(self._splits), EVERYWHERE), BY_ROWS),
+        )(state.parameters, key, scale, (rows, state.carried, batch))
+
     def _on_one_group(self, parameters: Parameters, key: Array, scale: Array, by_rows: Any) -> Any:
         trained = self._trained(parameters)
 
@@ -167,17 +176,13 @@ class TrainStep:
             rows, carried, batch = by_rows
 
             def loss(trained: Parameters, looked_up: Parameters) -> tuple[Array, Any]:
-                whole = {
-                    name: self._gathered(name, x) for name, x in (parameters | trained).items()
-                }
-                whole |= looked_up
-                result = self._task.loss(whole, carried, batch, RowRngs(key, rows, True))
+                used = meshes.gathered_on_use(parameters | trained, self._splits) | looked_up
+                result = self._task.loss(used, carried, batch, RowRngs(key, rows, True))
                 return result[0].loss * scale, result
 
             ids = self._task.lookups(carried, batch) if self._sparse else {}
-            looked_up = {
-                x: LookedUp(self._gathered(x, parameters[x])[ids[x]]) for x in self._sparse
-            }
+            tables = meshes.gathered_on_use(parameters, self._splits)
+            looked_up = {name: LookedUp(tables[name][ids[name]]) for name in self._sparse}
             gradient = jax.grad(loss, argnums=(0, 1), has_aux=True)
             (grads, of_rows), (summed, carried_on) = gradient(trained, looked_up)
             lookups = {name: (ids[name], grad.rows) for name, grad in of_rows.items()}
@@ -203,9 +208,3 @@ class TrainStep:
             for name, grad in sums[0].items()
         }
         return (grads, jax.lax.psum(sums[1], ROW_AXES)), of_rows
-
-    def _gathered(self, name: str, part: Array) -> Array:
-        split = tuple(self._splits[name])
-        if FSDP not in split:
-            return part
-        return jax.lax.all_gather(part, FSDP, axis=split.index(FSDP), tiled=True)

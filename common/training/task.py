@@ -53,6 +53,8 @@ class Task(abc.ABC):
     """False if the data is so small that the training data is evaluated."""
     frozen: Collection[str] = ()
     """The parameters that get no gradient and no optimizer state."""
+    stores_frozen_once: bool = False
+    """Whether those are kept in the run folder once, and not in each checkpoint."""
     undecayed: Collection[str] = ()
     """The parameters that weight decay spares, even under `optimizer.decay_all`."""
     sparse: Collection[str] = ()

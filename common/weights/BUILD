@@ -4,6 +4,7 @@ py_library(
     name = "weights",
     srcs = glob(["*.py"]),
     visibility = [
+        "//common/language:__pkg__",
         "//tools:models",
         "//tools:users",
     ],

@@ -12,7 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 import safetensors
 
+from longloom.common.base import hub
 from longloom.common.base.errors import UserError, require
+from longloom.common.base.files import read_json
 from longloom.common.base.pickles import load_plain
 
 _Reader = Callable[[], np.ndarray]
@@ -22,7 +24,15 @@ _STORAGES = {
     "Half": np.float16,
     "BFloat16": jnp.bfloat16,
     "Long": np.int64,
+    "Byte": np.uint8,
+    "Bool": np.bool_,
 }
+_WEIGHT_FILES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
 
 
 class _Tensor(NamedTuple):
@@ -45,8 +55,37 @@ _STAND_INS = {
 }
 
 
+def download_weights(name: str, *others: str) -> Path:
+    """Returns the cached folder of a Hub model, with its weights and these other files."""
+    for file in others:
+        hub.download(name, [file])
+    folder = hub.download(name, *([file] for file in _WEIGHT_FILES))
+    for file in _shards(folder):
+        hub.download(name, [file])
+    return folder
+
+
+def _shards(folder: Path) -> list[str]:
+    """Returns the files that an index names, if the first choice of weights is an index."""
+    first = next((folder / name for name in _WEIGHT_FILES if (folder / name).exists()), folder)
+    if first.suffix != ".json" or first == folder:
+        return []
+    places = read_json(first).get("weight_map")
+    names = set(map(str, places.values())) if isinstance(places, dict) else set()
+    require(
+        names and all(Path(name).name == name for name in names),
+        f"{first} is damaged: its weight_map must name files beside it.",
+    )
+    return sorted(names)
+
+
 def find_weights(folder: Path) -> list[Path]:
-    files = sorted(folder.glob("*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
+    files = [folder / name for name in _shards(folder)]
+    for file in files:
+        require(file.is_file(), f"{file} is missing: it is one of the model's {len(files)} shards.")
+    files = (
+        files or sorted(folder.glob("*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
+    )
     require(files, f"{folder} has neither model.safetensors nor pytorch_model.bin.")
     return files
 

@@ -7,13 +7,25 @@ from typing import Any, NamedTuple
 from longloom.common.base.cells import cell_text
 from longloom.common.base.errors import require
 
-USER, ASSISTANT = "user", "assistant"
-_ROLES = {"human": USER, **dict.fromkeys(("gpt", "chatgpt", "bot", "model"), ASSISTANT)}
+ROLES = SYSTEM, USER, ASSISTANT = "system", "user", "assistant"
+_ROLES = {"human": USER, "developer": SYSTEM}
+_ROLES |= dict.fromkeys(("gpt", "chatgpt", "bot", "model"), ASSISTANT)
 
 
 class Turn(NamedTuple):
     role: str
     text: str
+
+
+class Exchange(NamedTuple):
+    question: str
+    answer: str
+    history: tuple[Turn, ...] = ()
+    """The turns before the question."""
+
+    @property
+    def prompt(self) -> tuple[Turn, ...]:
+        return *self.history, Turn(USER, self.question)
 
 
 def read_turns(value: Any, role: str, place: str) -> list[Turn]:
@@ -22,19 +34,22 @@ def read_turns(value: Any, role: str, place: str) -> list[Turn]:
     return [_turn(message, place) for message in messages]
 
 
-def exchanges(turns: list[Turn]) -> Iterator[tuple[str, str]]:
+def exchanges(turns: list[Turn]) -> Iterator[Exchange]:
     """Yields each question with its answer, of which one may be empty. A role's run is one turn."""
-    question = None
-    spoken = (turn for turn in turns if turn.role in (USER, ASSISTANT))
+    question, history = None, list[Turn]()
+    spoken = (turn for turn in turns if turn.role in ROLES)
     for role, run in itertools.groupby(spoken, key=lambda turn: turn.role):
         text = "\n\n".join(turn.text for turn in run if turn.text)
-        if role == USER:
-            question = text
+        if role == SYSTEM:
+            history += [Turn(SYSTEM, text)] if text else []
+        elif role == USER:
+            question = text if question is None else f"{question}\n\n{text}"
         else:
-            yield question or "", text
+            yield Exchange(question or "", text, tuple(history))
+            history += [Turn(USER, question), Turn(ASSISTANT, text)] if question and text else []
             question = None
     if question is not None:
-        yield question, ""
+        yield Exchange(question, "", tuple(history))
 
 
 def _turn(message: Any, place: str) -> Turn:

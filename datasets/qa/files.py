@@ -49,6 +49,7 @@ class PairReading(Dialect):
 class Pair(NamedTuple):
     texts: tuple[str, str]
     ids: tuple[np.ndarray, np.ndarray]
+    history: tuple[chats.Turn, ...] = ()
 
 
 class PairReader:
@@ -72,7 +73,7 @@ class PairReader:
             if not (len(source) and len(target) and all(text.strip() for text in pair.texts)):
                 self._note(_EMPTY_SIDE, place)
             elif tokenizer.read_tags or controls.isdisjoint([*source.tolist(), *target.tolist()]):
-                pairs.append(Pair(pair.texts, (source, target)))
+                pairs.append(pair._replace(ids=(source, target)))
             else:
                 self._note("skipped for a separator or end token inside (see --read_tags)", place)
         return pairs
@@ -89,28 +90,28 @@ class PairReader:
                 chosen = pair_fields.choose_fields(record, place, *asked)
                 fields = pair_fields.spelled(chosen, record, place)
             if fields.is_chat or any(pair_fields.is_turns(record.get(x)) for x in fields[:2]):
-                texts, used = self._exchanges(record, place, fields), [*fields[:2]]
+                texts, used = self._exchanges(record, place, fields), [*fields[:2], "system"]
             else:
                 source, targets, used = pair_fields.read_fields(record, place, fields)
-                texts = [(source, target) for target in targets]
-            for source, target in texts:
+                texts = [chats.Exchange(source, target) for target in targets]
+            for source, target, history in texts:
                 table.took(used, (source, target))
                 if table.has_rows and _NOT_PROSE.fullmatch(target):
                     self._note("kept as text, though the answer looks like a list or a gap", place)
-                yield place, self._encoded(source, target, place)
+                yield place, self._encoded(source, target, place)._replace(history=history)
         table.report(self.taken)
 
-    def _exchanges(self, record: Record, place: str, fields: Fields) -> list[tuple[str, str]]:
+    def _exchanges(self, record: Record, place: str, fields: Fields) -> list[chats.Exchange]:
         turns = chats.read_turns(record.get(fields.source), chats.USER, place)
         if not fields.is_chat:
             turns += chats.read_turns(record.get(fields.target), chats.ASSISTANT, place)
-        for role, _ in turns:
-            if role not in (chats.USER, chats.ASSISTANT):
+        if isinstance(record.get("system"), str):  # ShareGPT keeps it beside the turns.
+            turns.insert(0, chats.Turn(chats.SYSTEM, record["system"]))
+        for role, text in turns:
+            to_bytes(text, place)
+            if role not in chats.ROLES:
                 self._note(f"turn(s) of the role {role!r} left out", place)
-        exchanges = list(chats.exchanges(turns))
-        for _ in exchanges[1:]:
-            self._note("read without the earlier turns of their conversation", place)
-        return exchanges or [("", "")]
+        return list(chats.exchanges(turns)) or [chats.Exchange("", "")]
 
     def _tagged(self) -> Iterator[tuple[str, Pair]]:
         place, tag = str(self._path), self._reading.split_tag

@@ -1,5 +1,6 @@
 """The stored form of pairs: shards in which sources and targets take turns, and their text."""
 
+import itertools
 import json
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,11 +11,13 @@ import numpy as np
 
 from longloom.common.base.errors import require
 from longloom.common.base.formats import Format
+from longloom.datasets.qa.chats import Exchange, Turn
 from longloom.datasets.qa.files import Pair
 from longloom.datasets.store import shards
 from longloom.tokenize.tokenizer import Tokenizer
 
-FORMAT = Format("longloom.pairs")
+# Since version 2, a pair's line of text also has the earlier turns of its conversation.
+FORMAT = Format("longloom.pairs", [lambda manifest: manifest | {"with_history": 0}])
 _TEXTS = "texts.jsonl"
 
 
@@ -22,20 +25,22 @@ def write_store(
     pairs: Iterable[Pair], tokenizer: Tokenizer, folder: Path, source: object
 ) -> dict[str, Any]:
     """Returns the manifest, for the caller to complete and write."""
-    checksum = 0
+    checksum = with_history = 0
 
     def sides() -> Iterator[shards.Encoded]:
-        nonlocal checksum
+        nonlocal checksum, with_history
         with (folder / _TEXTS).open("wb") as file:
             for pair in pairs:
-                line = json.dumps(pair.texts).encode() + b"\n"
+                line = json.dumps([*pair.texts, *pair.history]).encode() + b"\n"
+                with_history += bool(pair.history)
                 checksum = zlib.crc32(line, checksum)
                 file.write(line)
                 for text, ids in zip(pair.texts, pair.ids, strict=True):
                     yield shards.Encoded(ids, len(text.encode(errors="replace")), True)
 
     manifest = shards.write_stream(sides(), tokenizer, folder, source, shards.SHARD_TOKENS)
-    return {"pairs": manifest["documents"] // 2, **manifest, "texts_crc32": checksum}
+    counts = {"pairs": manifest["documents"] // 2, "with_history": with_history}
+    return {**counts, **manifest, "texts_crc32": checksum}
 
 
 class PairStore:
@@ -52,18 +57,35 @@ class PairStore:
     def __len__(self) -> int:
         return len(self.lengths)
 
+    @property
+    def conversations(self) -> str:
+        """A fingerprint of the earlier turns, which is empty if no pair has any."""
+        own = (x["texts_crc32"] for x in self.shards.manifests if x["with_history"])
+        return "".join(f"{checksum:08x}" for checksum in own)
+
+    @property
+    def fingerprint(self) -> str:
+        return self.shards.fingerprint + self.conversations
+
     def read(self, pair: int) -> list[np.ndarray]:
         sides = zip(self._ends[pair], self.lengths[pair], strict=True)
         return [self.shards.read(end - length, end) for end, length in sides]
 
     def texts(self) -> list[list[str]]:
         """Returns each source and target as it was written, which a tokenizer may not give back."""
-        texts = []
+        return [line[:2] for line in self._lines()]
+
+    def exchanges(self) -> list[Exchange]:
+        return [
+            Exchange(source, target, tuple(itertools.starmap(Turn, history)))
+            for source, target, *history in self._lines()
+        ]
+
+    def _lines(self) -> Iterator[list[Any]]:
         for folder, manifest in zip(self._folders, self.shards.manifests, strict=True):
             content = (folder / _TEXTS).read_bytes()
             require(
                 zlib.crc32(content) == manifest["texts_crc32"],
                 f"{folder / _TEXTS} is damaged: its checksum is wrong.",
             )
-            texts += [json.loads(line) for line in content.splitlines()]
-        return texts
+            yield from map(json.loads, content.splitlines())

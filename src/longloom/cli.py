@@ -9,12 +9,12 @@ from longloom.common.base.flags import run_tool
 TOOLS = {
     "tokenize": ("train", "encode", "decode"),
     "datasets": ("documents", "pairs", "records", "inspect"),
-    "reformer": ("train", "evaluate", "generate", "convert"),
-    "htrans": ("train", "evaluate", "generate", "convert"),
-    "gpt2_qa": ("train", "evaluate", "generate", "convert"),
-    "spout_lm": ("train", "evaluate", "generate", "convert", "fill", "extend"),
+    "reformer": ("train", "evaluate", "generate", "serve", "convert"),
+    "htrans": ("train", "evaluate", "generate", "serve", "convert"),
+    "gpt2_qa": ("train", "evaluate", "generate", "serve", "convert"),
+    "spout_lm": ("train", "evaluate", "generate", "serve", "convert", "fill", "extend"),
     "tagger": ("train", "evaluate", "tag"),
-    "common": ("devices", "report"),
+    "common": ("check", "devices", "report", "shrink"),
 }
 _USAGE = "\n".join(
     [

@@ -9,6 +9,7 @@ import pytest
 from longloom.common.hardware import Hardware
 from longloom.common.language.sampling import Request, Sampler, Sampling
 from longloom.common.nn.parameters import parameters_of
+from longloom.gpt2_qa.chats import Separated
 from longloom.gpt2_qa.generate import without_repeats
 from longloom.gpt2_qa.load import PairModel
 from longloom.gpt2_qa.model import abstract_model
@@ -24,10 +25,13 @@ PROMPTS = [np.random.default_rng(n).integers(1, 4, n) for n in (1, 2, 5, 9, 17, 
 @pytest.fixture(scope="module")
 def model():
     tokenizer = PlainIds(5)
+    tokenizer.encode = lambda text: np.array([int(x) for x in text], np.int32)
+    tokenizer.decode = lambda ids: "".join(map(str, ids)).encode()
     tokenizer.separator_id, tokenizer.barred_ids = SEPARATOR, (SEPARATOR,)
     parameters = parameters_of(build(CONFIG))
     return PairModel(
         config=dataclasses.replace(preset("tiny"), model=CONFIG),
+        chat=Separated(tokenizer, None, ()),
         abstract_model=abstract_model(CONFIG),
         network=abstract_model(CONFIG).bind,
         parameters=parameters
@@ -47,7 +51,7 @@ def model():
 
 
 def answers(model, max_tokens, **options):
-    requests = [Request(*model.frame(prompt, max_tokens), 0) for prompt in PROMPTS]
+    requests = [Request(*model.frame(model.tokenizer.to_text(x), max_tokens), 0) for x in PROMPTS]
     bursts = list(Sampler(model, Sampling(temperature=0, **options)).stream(requests))
     return [[i for burst in bursts for i in burst[row]] for row in range(len(PROMPTS))]
 

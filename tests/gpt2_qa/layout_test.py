@@ -43,7 +43,7 @@ def test_the_specs_example(data, tmp_path):
 def test_truncation_keeps_the_heads_and_is_reported(tmp_path, caplog, direction, source, target):
     changes = {"model.context": 16, "data.answer_tokens": 4, "data.direction": direction}
     examples = examples_of(tmp_path, [("q" * 20, "a" * 20), ("q" * 11, "aaa")], changes)
-    inputs, labels = examples[0]
+    inputs, labels, _ = examples[0]
     assert inputs.tolist() == [b + 2 for b in source] + [1] + [b + 2 for b in target[1:]]
     assert labels.tolist() == [b + 2 for b in target]
     assert examples[1].labels[-1] == 1

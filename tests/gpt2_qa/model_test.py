@@ -28,7 +28,7 @@ def plain_loss(network, inputs, labels):
 def test_packed_pairs_score_as_each_does_alone_in_numpy():
     network, row = build(), pack(EXAMPLES, 2, 19, 10, 12)
     (nats, count), _ = loss_and_grads(network, row)
-    expected = sum(plain_loss(network, *example) for example in EXAMPLES)
+    expected = sum(plain_loss(network, *example[:2]) for example in EXAMPLES)
     assert (nats, count) == (pytest.approx(expected, rel=1e-5), 10)
     running_on = row._replace(positions=np.arange(19, dtype=np.int32))
     assert abs(loss_and_grads(network, running_on)[0][0] - expected) > 0.1

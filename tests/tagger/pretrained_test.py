@@ -8,7 +8,8 @@ import pytest
 
 from longloom.common.base.errors import UserError
 from longloom.common.hardware import Hardware
-from longloom.tagger.encoder import ENCODER_SIZE, Encoder, find_encoder
+from longloom.common.language.encoders import ENCODER_SIZE, find_encoder
+from longloom.tagger.encoder import Encoder
 from tests.support.peers import run_peer
 
 SENTENCES = [["Audėjos", "išaudė", "10 000", "drobių", "."], ["Don't", "weave", "織物", "<p>"]]

@@ -12,6 +12,7 @@ py_tests(
         "full_size_test": "slow",
         "kills_test": "slow",
         "meshes_test": "slow",
+        "serving_test": "slow",
     },
     deps = [
         "//common",

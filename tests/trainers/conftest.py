@@ -7,6 +7,8 @@ from tests.trainers.families import FAMILIES, flags_of, write_data
 def no_sample(monkeypatch):
     """It would take longer than the training."""
     monkeypatch.setattr("longloom.common.cli.train._print_sample", lambda *_: None)
+    monkeypatch.setattr("longloom.gpt2_qa.family.review", lambda *_: None)
+    monkeypatch.setattr("longloom.gpt2_qa.family.print_review", lambda *_: None)
 
 
 @pytest.fixture(scope="module", params=FAMILIES)

@@ -1,16 +1,20 @@
-"""The layers of BERT and XLM-R, on weights under Transformers' names. They are never trained."""
+"""The layers of BERT, XLM-R and MPNet, on weights under BERT's names. They are never trained."""
 
 import dataclasses
 from collections.abc import Mapping
 
 import jax
+import numpy as np
 from jaxtyping import Array, Float, Int
 
-from longloom.common.nn.layers import attend, split_heads, upcast
-from longloom.tagger.transformer import same_sentence
+from longloom.common.nn.layers import attend, same_sentence, split_heads, upcast
 
 Weights = Mapping[str, Array]
 Hidden = Float[Array, "row place width"]
+
+DISTANCES = "relative_attention_bias.weight"
+"""MPNet's bias for each head and bucket of distances, which all its layers share."""
+_FARTHEST = 128
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -26,7 +30,10 @@ class Bert:
             split_heads(_dense(weights, f"attention.self.{name}", x), self.heads)
             for name in ("query", "key", "value")
         )
-        attended = attend(q, k, v, same_sentence(sentences))
+        bias = None
+        if DISTANCES in weights:
+            bias = weights[DISTANCES][:, _buckets(x.shape[1], weights[DISTANCES].shape[1])]
+        attended = attend(q, k, v, same_sentence(sentences), bias=bias)
         x += _dense(weights, "attention.output.dense", attended)
         x = self._norm(weights, "attention.output.LayerNorm", x)
         hidden = jax.nn.gelu(_dense(weights, "intermediate.dense", x), approximate=False)
@@ -40,3 +47,11 @@ class Bert:
 def _dense(weights: Weights, name: str, x: Array) -> Array:
     rows = upcast(x.reshape(-1, x.shape[-1]) @ weights[f"{name}.weight"])
     return (rows + weights[f"{name}.bias"]).reshape(*x.shape[:-1], -1)
+
+
+def _buckets(length: int, count: int) -> Int[np.ndarray, "query key"]:
+    """Each direction has half: near distances one each, and far ones on a logarithmic scale."""
+    ahead, exact = np.arange(length) - np.arange(length)[:, None], count // 4
+    far = exact + exact * np.log2(np.maximum(abs(ahead), 1) / exact) / np.log2(_FARTHEST / exact)
+    own = np.where(abs(ahead) < exact, abs(ahead), np.minimum(far.astype(int), 2 * exact - 1))
+    return own + 2 * exact * (ahead > 0)

@@ -1,0 +1,111 @@
+"""The thread that owns the model: it admits jobs as slots fall free, and steps them together."""
+
+import collections
+import threading
+import traceback
+from collections.abc import Sequence
+
+from longloom.common.base.logs import log
+from longloom.common.hardware import explain_out_of_memory
+from longloom.common.language.network import LanguageModel
+from longloom.common.language.sampling import placed_for_decoding
+from longloom.common.language.serving.jobs import CANCELLED, FAILED, Job
+from longloom.common.language.serving.slots import Slots
+from longloom.common.parallel.compiling import release_freed_memory
+
+# Attention reads all of a cache, so short requests get short caches of their own.
+_SHORT_LENGTH = 256
+
+
+class Engine:
+    def __init__(self, model: LanguageModel, slots: int, max_length: int):
+        self._model, self._slots = model, slots
+        self._lengths = sorted({min(_SHORT_LENGTH, max_length), max_length})
+        self._pools: dict[Slots, list[Job]] = {}
+        self._waiting = collections.deque[Job]()
+        self._changed = threading.Condition()
+        self._is_closed = False
+
+    @property
+    def running(self) -> int:
+        return sum(map(len, self._pools.values()))
+
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting)
+
+    def warm_up(self) -> None:
+        parameters = placed_for_decoding(self._model, transposed=True)
+        pools = [Slots(self._model, parameters, self._slots, length) for length in self._lengths]
+        with explain_out_of_memory("Lower --slots or --max_length."):
+            for pool in pools:
+                pool.warm_up()
+        self._pools = {pool: [] for pool in pools}
+        release_freed_memory()
+
+    def submit(self, jobs: Sequence[Job]) -> None:
+        with self._changed:
+            self._waiting.extend(jobs)
+            self._changed.notify()
+
+    def cancel(self, job: Job) -> None:
+        with self._changed:
+            job.is_cancelled = True
+            if job in self._waiting:
+                self._waiting.remove(job)
+                job.emit(CANCELLED)
+
+    def close(self) -> None:
+        with self._changed:
+            self._is_closed = True
+            self._changed.notify()
+
+    def run(self) -> None:
+        while self._wait_for_work():
+            try:
+                self._admit()
+                for pool in self._pools:
+                    self._step(pool)
+            except Exception:  # The jobs at hand fail, and the server goes on.
+                log.error(traceback.format_exc())
+                for pool, jobs in self._pools.items():
+                    for job in list(jobs):
+                        self._finish(pool, job, FAILED)
+                    pool.reset()
+
+    def _wait_for_work(self) -> bool:
+        with self._changed:
+            self._changed.wait_for(lambda: self._is_closed or self._waiting or self.running)
+        return not self._is_closed
+
+    def _admit(self) -> None:
+        while self.running < self._slots:
+            with self._changed:
+                if not self._waiting:
+                    return
+                job = self._waiting.popleft()
+                length = len(job.prompt) + job.max_tokens
+                pool = next(pool for pool in self._pools if length <= pool.length)
+                self._pools[pool].append(job)
+            scored = bool(job.echoed)
+            count = pool.at_once(len(job.prompt) - 1, scored)
+            for logits in pool.admit(job, job.prompt[:count], scored):
+                job.take(logits)
+            if not scored:
+                job.skip(count)
+
+    def _step(self, pool: Slots) -> None:
+        jobs = self._pools[pool]
+        for job in [job for job in jobs if job.is_cancelled]:
+            self._finish(pool, job, CANCELLED)
+        if not jobs:
+            return
+        every = pool.step({job: job.previous for job in jobs})
+        for job, logits in zip(list(jobs), every, strict=True):
+            if reason := job.take(logits):
+                self._finish(pool, job, reason)
+
+    def _finish(self, pool: Slots, job: Job, reason: str) -> None:
+        pool.release(job)
+        self._pools[pool].remove(job)
+        job.emit(reason)

@@ -1,0 +1,61 @@
+"""How finely work is cut on each platform. No tiling changes what a model computes.
+
+A CPU is fastest on blocks that fit its cache. An accelerator pays for every trip of a loop, and
+needs large products to be kept busy.
+"""
+
+import contextlib
+import contextvars
+import dataclasses
+from collections.abc import Iterator
+
+import jax
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Tiling:
+    loops_over_cache_blocks: bool
+    """Whether loops that only serve a cache are kept, even if their length depends on the data."""
+    reformer_blocks: int
+    """A Reformer's block has this many times `model.block_tokens`."""
+    window_queries: int
+    """The fewest queries that share their keys in a sliding window."""
+    memory_queries: int
+    """The queries that search a kNN memory at a time."""
+    loss_tokens: tuple[int, ...]
+    """The tokens whose logits exist at a time. Each size divides the one before it."""
+
+
+_CPU = Tiling(
+    loops_over_cache_blocks=True,
+    reformer_blocks=1,
+    window_queries=32,
+    memory_queries=64,
+    loss_tokens=(384, 96, 32),  # Large blocks multiply fastest, and small ones waste least.
+)
+_ACCELERATOR = Tiling(
+    loops_over_cache_blocks=False,
+    reformer_blocks=64,
+    window_queries=128,
+    memory_queries=256,
+    loss_tokens=(8192,),
+)
+_platform = contextvars.ContextVar[str | None]("platform", default=None)
+
+
+@contextlib.contextmanager
+def tracing_for(name: str) -> Iterator[None]:
+    """What is traced meanwhile is meant for `cpu`, `gpu` or `tpu`. The outermost choice counts."""
+    token = _platform.set(_platform.get() or name)
+    try:
+        yield
+    finally:
+        _platform.reset(token)
+
+
+def platform() -> str:
+    return _platform.get() or jax.default_backend()
+
+
+def tiling() -> Tiling:
+    return _CPU if platform() == "cpu" else _ACCELERATOR

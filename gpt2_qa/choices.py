@@ -1,0 +1,145 @@
+"""Answers that are never invented: the stored one that is nearest to a question, or none."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from longloom.common.base.errors import require
+from longloom.common.base.files import PathLike, cached_folder
+from longloom.common.base.flags import Flag, Flags
+from longloom.common.base.remote import local
+from longloom.common.base.tables import suffix_of
+from longloom.common.base.text import TextReader
+from longloom.common.language.network import Prompt
+from longloom.datasets.pairs import open_pairs
+from longloom.datasets.qa.chats import USER
+from longloom.datasets.qa.files import PairReading
+from longloom.gpt2_qa.load import PairModel
+from longloom.gpt2_qa.metrics import plain
+from longloom.gpt2_qa.reranking import CANDIDATES, Reranker
+from longloom.gpt2_qa.sentences import SentenceEncoder, unit
+
+ENCODER, THRESHOLD = "sentence-transformers/all-mpnet-base-v2", 0.33
+FALLBACK = "I don't know."
+CHOICE_FLAGS = [
+    Flag("choices", str, "Give only answers from this table of pairs, or this .txt of answers."),
+    Flag("encoder", str, "The sentence encoder that finds them: a Hub name or a folder.", ENCODER),
+    Flag("threshold", float, "The confidence below which no stored answer is given.", THRESHOLD),
+    Flag("fallback", str, "What is said instead.", FALLBACK),
+    Flag("rerank", bool, "Let the trained model decide among stored answers that are close.", True),
+]
+_RANKED = 5
+_CLOSE, _SIMILARITY_PER_NAT = 0.15, 0.005
+
+
+class Ranked(NamedTuple):
+    text: str
+    confidence: float
+    """The cosine between the question and the stored pair. It is no probability."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Choice:
+    text: str | None
+    """None if even the best is below the threshold."""
+    ranking: list[Ranked]
+
+    @property
+    def confidence(self) -> float:
+        return self.ranking[0].confidence
+
+    def record(self, fallback: str) -> dict[str, Any]:
+        return {
+            "text": fallback if self.text is None else self.text,
+            "abstained": self.text is None,
+            "confidence": self.confidence,
+            "ranking": [ranked._asdict() for ranked in self.ranking],
+        }
+
+
+class Choices:
+    def __init__(
+        self,
+        model: PairModel,
+        source: PathLike,
+        *,
+        encoder: str = ENCODER,
+        threshold: float = THRESHOLD,
+        rerank: bool = True,
+        reading: PairReading | None = None,
+    ):
+        require(-1 <= threshold <= 1, f"--threshold {threshold} must be from -1 to 1: a cosine.")
+        pairs = _stored_pairs(source, reading or PairReading(), model.config.data.sides)
+        self._threshold = threshold
+        self._encoder = SentenceEncoder(encoder, model.mesh)
+        self._keys = _keys(self._encoder, pairs)
+        self._answers, self._owners = np.unique(
+            np.array([answer for _, answer in pairs], object), return_inverse=True
+        )
+        self._known: dict[str, list[int]] = {}
+        for number, (question, _) in enumerate(pairs):
+            self._known.setdefault(plain(question), []).append(number)
+        self._reranker = Reranker(model) if rerank and model.step else None
+
+    def warm_up(self) -> None:
+        self._encoder.warm_up()
+        if self._reranker:
+            self._reranker.warm_up()
+
+    def choose(self, prompt: Prompt) -> Choice:
+        """Of a conversation, only the user's last turn counts."""
+        asked = [prompt] if isinstance(prompt, str) else [x.text for x in prompt if x.role == USER]
+        question = asked[-1] if asked else ""
+        cosines = self._keys @ self._encoder.vectors([question])[0]
+        if question.strip():
+            cosines[self._known.get(plain(question), [])] = 1
+        else:
+            cosines[:] = -1
+        confidences = np.full(len(self._answers), -1.0)
+        np.maximum.at(confidences, self._owners, cosines)
+        best = np.argsort(-confidences, kind="stable")[:_RANKED]
+        ranking = [Ranked(self._answers[i], round(float(confidences[i]), 4)) for i in best]
+        if ranking[0].confidence < self._threshold or not question.strip():
+            return Choice(None, ranking)
+        ranking = self._reranked(question, ranking)
+        return Choice(ranking[0].text, ranking)
+
+    def _reranked(self, question: str, ranking: list[Ranked]) -> list[Ranked]:
+        least = max(self._threshold, ranking[0].confidence - _CLOSE)
+        close = [ranked for ranked in ranking[:CANDIDATES] if ranked.confidence >= least]
+        if self._reranker is None or len(close) == 1 or ranking[0].confidence == 1:
+            return ranking
+        nats = self._reranker.nats(question, [ranked.text for ranked in close])
+        scores = [ranked.confidence for ranked in close] - _SIMILARITY_PER_NAT * nats
+        return [close[i] for i in np.argsort(-scores, kind="stable")] + ranking[len(close) :]
+
+
+def choices_from_flags(model: PairModel, flags: Flags) -> Choices:
+    options = flags.pick("encoder", "threshold", "rerank")
+    return Choices(model, flags.choices, reading=PairReading.from_flags(flags), **options)
+
+
+def _stored_pairs(source: PathLike, reading: PairReading, sides: slice) -> list[Sequence[str]]:
+    """An answer without a question has an empty one."""
+    path = local(source)
+    if not (path.is_file() and suffix_of(path) == ".txt"):
+        return [pair[sides] for pair in open_pairs(source, None, reading).texts()]
+    lines = (line.strip() for line in TextReader(reading.encoding).text(path).split("\n"))
+    pairs: list[Sequence[str]] = [("", line) for line in lines if line]
+    require(pairs, f"--choices {source} is empty. Write one answer on each line.")
+    return pairs
+
+
+def _keys(encoder: SentenceEncoder, pairs: list[Sequence[str]]) -> np.ndarray:
+    """A pair points halfway between its question and its answer, which beats either alone."""
+
+    def write(folder: Path) -> None:
+        texts = sorted({text for pair in pairs for text in pair if text})
+        vectors = dict(zip(texts, encoder.vectors(texts), strict=True))
+        sums = [sum(vectors[text] for text in pair if text) for pair in pairs]
+        np.save(folder / "keys.npy", unit(np.array(sums)))
+
+    return np.load(cached_folder("choices", [encoder.fingerprint.whole, pairs], write) / "keys.npy")

@@ -1,0 +1,95 @@
+"""Stored answers: the encoder against Transformers, the ranking, and abstaining."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from longloom.gpt2_qa.choices import Choices
+from longloom.gpt2_qa.load import load
+from longloom.gpt2_qa.presets import preset
+from longloom.gpt2_qa.reranking import Reranker
+from longloom.gpt2_qa.sentences import SentenceEncoder, unit
+from longloom.gpt2_qa.train import train
+from tests.gpt2_qa.small import plain_logits, write_pairs
+from tests.support.peers import run_peer
+from tests.support.servers import our_server
+
+PAIRS = [("warp?", "along."), ("weft?", "across."), ("shed?", "the gap."), ("woof?", "across.")]
+TEXTS = [*(text for pair in PAIRS for text in pair), "which way?", "a long way round. " * 13]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("choices")
+    (folder / "encoder").mkdir()
+    script = Path(__file__).with_name("sentences_reference.py")
+    run_peer(script, folder / "encoder", json.dumps(TEXTS), folder / "theirs.npy")
+    data = write_pairs(folder / "pairs.jsonl", PAIRS)
+    train(preset("tiny", {"training.steps": 200}), data=data, workdir=folder / "run")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def model(folder):
+    return load(folder / "run")
+
+
+@pytest.fixture
+def flags(folder):
+    return "--choices", folder / "pairs.jsonl", "--encoder", folder / "encoder"
+
+
+def test_mpnet_agrees_alone_and_in_batches(folder, model):
+    encoder, theirs = (
+        SentenceEncoder(str(folder / "encoder"), model.mesh),
+        np.load(folder / "theirs.npy"),
+    )
+    np.testing.assert_allclose(encoder.vectors(TEXTS), theirs, atol=1e-5)
+    np.testing.assert_allclose(encoder.vectors(TEXTS[-1:]), theirs[-1:], atol=1e-5)
+
+
+def test_each_answer_is_ranked_once_by_its_nearest_pair(folder, model):
+    theirs, options = np.load(folder / "theirs.npy"), {"encoder": str(folder / "encoder")}
+    along, weft, gap, woof = unit(theirs[:8].reshape(4, 2, -1).sum(axis=1)) @ theirs[8]
+    expected = sorted([(along, "along."), (max(weft, woof), "across."), (gap, "the gap.")])[::-1]
+    choices = Choices(model, folder / "pairs.jsonl", threshold=-1, rerank=False, **options)
+    choice = choices.choose("which way?")
+    assert choice.ranking == [(text, pytest.approx(x, abs=1e-3)) for x, text in expected]
+    assert choice.text == expected[0][1] and choices.choose(" ").text is None
+    stricter = Choices(model, folder / "pairs.jsonl", threshold=expected[0][0] + 0.002, **options)
+    assert stricter.choose("which way?").text is None
+    assert (stricter.choose(" Shed? ").text, stricter.choose("shed?").confidence) == ("the gap.", 1)
+
+
+def test_the_model_decides_among_close_answers(folder, model, tmp_path, monkeypatch):
+    answers, network = ["along.", "across.", "the gap."], model.network(model.parameters)
+    expected = []
+    for answer in answers:
+        labels = model.chat.answer([], answer)
+        logits = plain_logits(network, [*model.prompt_ids("shed?"), *labels[:-1]])[-len(labels) :]
+        expected.append((np.log(np.exp(logits).sum(-1)) - logits[range(len(labels)), labels]).sum())
+    np.testing.assert_allclose(Reranker(model).nats("shed?", answers), expected, atol=1e-3)
+    monkeypatch.setattr(SentenceEncoder, "vectors", lambda _, texts: np.full((len(texts), 1), 0.9))
+    (tmp_path / "answers.txt").write_text("\n\n".join(answers))
+    for rerank, chosen in [(True, "the gap."), (False, "across.")]:
+        choices = Choices(
+            model, tmp_path / "answers.txt", encoder=str(folder / "encoder"), rerank=rerank
+        )
+        assert choices.choose("shed?").text == chosen
+
+
+def test_the_tools_give_stored_answers_or_abstain(tool, folder, flags, tmp_path):
+    flags = *flags, "--threshold=1"
+    run, lines = ("--workdir", folder / "run"), b"weft?\nwhat else?\n"
+    assert tool("gpt2_qa.generate", *run, *flags, stdin=lines).out == "across.\nI don't know.\n"
+    data = write_pairs(tmp_path / "test.jsonl", [PAIRS[0], ("which way?", "along.")])
+    scores = json.loads(tool("gpt2_qa.evaluate", *run, *flags, "--data", data).out)
+    assert (scores["exact_match"], scores["abstained"]) == (50, 50)
+    with our_server("gpt2_qa", folder / "run", *flags, "--fallback=Ask us.") as client:
+        messages = [{"role": "user", "content": "shed?"}]
+        (chosen,) = client.chat.completions.create(model="any", messages=messages).choices
+        assert (chosen.message.content, chosen.confidence) == ("the gap.", 1)
+        (chunk,) = client.completions.create(model="any", prompt="what else?", stream=True)
+        assert (chunk.choices[0].text, chunk.choices[0].abstained) == ("Ask us.", True)
