@@ -3,7 +3,10 @@ load("//tools:python.bzl", "py_binary", "py_library")
 py_library(
     name = "workloads",
     srcs = glob(["*.py"]),
-    data = glob(["peers/*.py"]),
+    data = glob([
+        "faqs/*",
+        "peers/*.py",
+    ]),
     deps = [
         "//gpt2_qa",
         "//htrans",
@@ -20,10 +23,12 @@ py_library(
         deps = [":workloads"],
     )
     for name in [
+        "faq",
         "far_context",
         "growth",
         "htrans",
         "profile",
+        "serving",
         "spout_authors",
     ]
 ]

@@ -26,7 +26,7 @@ def shrink(workdir: PathLike, *, keep: str | int | None = None) -> None:
 
 
 def _megabytes(folder: Path) -> float:
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) / 1e6
+    return sum(path.stat().st_size for path in folder.glob("**/*") if path.is_file()) / 1e6
 
 
 def main(flags: Flags) -> None:

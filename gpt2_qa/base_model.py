@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from longloom.common.base import checksums, hub, settings
+from longloom.common.base.buckets import downloaded, locate
 from longloom.common.base.errors import UserError, require
 from longloom.common.base.files import PathLike, read_json, write_atomically
 from longloom.common.base.flags import Flag
 from longloom.common.base.logs import log
-from longloom.common.base.remote import local
 from longloom.common.base.settings import Settings
 from longloom.common.language.chat_template import CONFIG_FILE, JINJA_FILE, ChatTemplate
 from longloom.common.nn.parameters import Parameters
@@ -41,7 +41,7 @@ class BaseModel(Pretrained):
 
     def save_name(self, folder: Path) -> None:
         """Exported adapters must say what they adapt."""
-        name = self.name if hub.is_hub_name(self.name) else Path(self.name).resolve().name
+        name = self.name if hub.is_hub_name(self.name) else locate(self.name).resolve().name
         write_atomically(folder / _NAME_FILE, json.dumps({"name": name}).encode())
 
 
@@ -87,12 +87,13 @@ def fitting_tokenizer(base: Pretrained, asked: Tokenizer | None) -> Tokenizer:
 
 def open_base_model(name: PathLike) -> BaseModel:
     """Its settings are its sizes, and its direction and limits if it was trained on pairs."""
-    folder = local(name)
+    folder = locate(name)
     if hub.is_hub_name(name):
         return _from_hub(str(name))
     require(folder.is_dir(), f"The model folder {name} does not exist.")
     if (folder / "run.json").exists():
         return _from_run(RunFolder(folder))
+    folder = downloaded(folder)
     if (folder / "hparams.json").exists():
         return _from_tensorflow(folder)
     if (folder / hugging_face.CONFIG).exists():

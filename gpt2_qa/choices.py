@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from longloom.common.base.buckets import locate
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike, cached_folder
 from longloom.common.base.flags import Flag, Flags
-from longloom.common.base.remote import local
 from longloom.common.base.tables import suffix_of
 from longloom.common.base.text import TextReader
 from longloom.common.language.network import Prompt
@@ -124,7 +124,7 @@ def choices_from_flags(model: PairModel, flags: Flags) -> Choices:
 
 def _stored_pairs(source: PathLike, reading: PairReading, sides: slice) -> list[Sequence[str]]:
     """An answer without a question has an empty one."""
-    path = local(source)
+    path = locate(source)
     if not (path.is_file() and suffix_of(path) == ".txt"):
         return [pair[sides] for pair in open_pairs(source, None, reading).texts()]
     lines = (line.strip() for line in TextReader(reading.encoding).text(path).split("\n"))

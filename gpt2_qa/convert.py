@@ -5,8 +5,6 @@ longloom gpt2_qa convert --workdir runs/faq --export faq_model/
 longloom gpt2_qa convert --workdir runs/faq --export faq.gguf --quantize q8_0
 """
 
-import os
-
 from longloom.common.base import settings
 from longloom.common.base.errors import require, require_choice
 from longloom.common.base.files import PathLike, new_file, new_folder
@@ -74,7 +72,7 @@ def export_model(
     adapters: bool = False,
 ) -> None:
     """Writes a new Hugging Face folder or GGUF file with LoRA merged in, or the adapters alone."""
-    is_gguf = os.fspath(output).lower().endswith(".gguf")
+    is_gguf = str(output).lower().endswith(".gguf")
     require(is_gguf or quantize is None, "--quantize is for an --export that ends in .gguf.")
     require(not (is_gguf and adapters), "--adapters go into a folder. A GGUF file has them merged.")
     require_choice("--quantize", (quantize or "q8_0").lower(), ["q8_0"])

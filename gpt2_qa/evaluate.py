@@ -7,11 +7,11 @@ import json
 import statistics
 from typing import Any
 
+from longloom.common.base.buckets import locate
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike, write_atomically
 from longloom.common.base.flags import Flag, Flags
 from longloom.common.base.logs import ThrottledLog, log
-from longloom.common.base.remote import local
 from longloom.common.cli.evaluate import run_evaluate
 from longloom.common.cli.family import Arguments
 from longloom.common.cli.generate import DECODING_FLAGS, sampling_from_flags
@@ -48,7 +48,7 @@ def evaluate(
     choices: Choices | None = None,
 ) -> dict[str, float]:
     """Pairs with one source are one question with several references. The default is greedy."""
-    output = None if predictions is None else local(predictions)
+    output = None if predictions is None else locate(predictions)
     require(not (output and output.exists()), f"{output} already exists. Name another file.")
     store = open_pairs(data, model.tokenizer, reading)
     references = references_of(directed(store, model.config))

@@ -10,10 +10,9 @@ from longloom.common.base import hub
 from longloom.common.base.errors import require
 from longloom.common.base.files import read_json
 from longloom.common.base.logs import ThrottledLog, log
-from longloom.common.base.text import TextReader, to_bytes
-from longloom.common.language.encoders import BERTS, TOKENIZER, FrozenEncoder, find_encoder
+from longloom.common.base.text import to_bytes
+from longloom.common.language.encoders import BERTS, FrozenEncoder, find_encoder
 from longloom.common.parallel.meshes import mesh_of
-from longloom.tokenize.hugging_face import library_tokenizer
 
 _POOLING = "1_Pooling/config.json"
 _POOLINGS = {"pooling_mode_mean_tokens": False, "pooling_mode_cls_token": True}
@@ -34,9 +33,8 @@ class SentenceEncoder(FrozenEncoder):
             f"--encoder {name} pools by {modes}. Only the mean and the first token are known.",
         )
         self._takes_first = any(map(_POOLINGS.get, modes))
-        path, self._most = folder / TOKENIZER, min(_MOST_PIECES, self.positions)
-        self._tokenizer = library_tokenizer(TextReader().text(path), path, read_tags=False)
-        self._tokenizer.enable_truncation(self._most)
+        self._most = min(_MOST_PIECES, self.positions)
+        self.tokenizer.enable_truncation(self._most)
 
     def warm_up(self) -> None:
         """Compiles the layers for a single text of any length."""
@@ -46,7 +44,7 @@ class SentenceEncoder(FrozenEncoder):
     def vectors(self, texts: Sequence[str]) -> np.ndarray:
         """Returns one of length 1 for each text."""
         whole = [to_bytes(text, "A question").decode(errors="replace") for text in texts]
-        encodings = self._tokenizer.encode_batch(whole)
+        encodings = self.tokenizer.encode_batch(whole)
         if cut := sum(bool(encoding.overflowing) for encoding in encodings):
             log.warning(f"{cut:,} text(s) are compared by their first {self._most} pieces alone.")
         pieces = [encoding.ids for encoding in encodings]

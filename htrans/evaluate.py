@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from longloom.common.base.buckets import locate
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike, write_atomically
 from longloom.common.base.flags import Flag, Flags
 from longloom.common.base.logs import log
-from longloom.common.base.remote import local
 from longloom.common.cli.evaluate import DOCUMENT_FLAGS, document_arguments, run_evaluate
 from longloom.common.cli.family import Arguments
 from longloom.common.hardware import explain_out_of_memory
@@ -71,7 +71,7 @@ def evaluate(
     if per_token is not None:
         file = io.BytesIO()
         np.save(file, kept)
-        write_atomically(local(per_token), file.getvalue())
+        write_atomically(locate(per_token), file.getvalue())
     return tally.report(None if left_out else manifest["bytes"], by_position, per_document)
 
 

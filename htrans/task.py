@@ -9,10 +9,10 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array
 
+from longloom.common.base.buckets import locate
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike
 from longloom.common.base.logs import log
-from longloom.common.base.remote import local
 from longloom.common.hardware import Hardware
 from longloom.common.language import compressors
 from longloom.common.language.generation import generate
@@ -61,7 +61,7 @@ class HtransTask(LanguageTask):
         require(init_from is None or load_dir is None, "Give --init_from or --load_dir, not both.")
         if load_dir is None:
             pretrained = None if init_from is None else open_run(PRESETS, init_from)
-        elif (local(load_dir) / "run.json").exists():
+        elif (locate(load_dir) / "run.json").exists():
             pretrained = open_run(PRESETS, load_dir, "last", with_optimizer=True)
         else:
             pretrained = meliad_format.open_checkpoint(load_dir, config)
@@ -160,7 +160,7 @@ class HtransTask(LanguageTask):
             model = LanguageModel(
                 abstract_model=self.abstract_model,
                 network=self.abstract_model.bind,
-                parameters=jax.device_get(processes.gathered(parameters, everywhere=True)),
+                parameters=jax.device_get(processes.gathered(parameters)),
                 tokenizer=tokenizer,
                 mesh=mesh,
                 step=step,

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from longloom.common.base import settings
 from longloom.common.base.bindings import read_bindings
+from longloom.common.base.buckets import downloaded, locate
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike, new_folder
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.base.logs import log
-from longloom.common.base.remote import local
 from longloom.common.cli.load import CHECKPOINT_FLAG, is_export
 from longloom.common.runs.checkpoints import Position
 from longloom.common.runs.imported import write_imported
@@ -46,9 +46,10 @@ def import_model(
     gin_params: Sequence[str] = (),
 ) -> None:
     """Writes a new run folder with the weights of a Trax or Hugging Face model."""
-    path = local(source)
+    path = locate(source)
     require(path.exists(), f"--source {source} does not exist.")
-    folder = path if path.is_dir() else path.parent
+    folder = downloaded(path if path.is_dir() else path.parent)
+    path = folder if path.is_dir() else folder / path.name
     if (folder / "config.json").exists():
         bound = gin_names.translate(read_bindings(gin_files, gin_params), ReformerConfig())
         config = _config(hugging_face.read_settings(folder) | bound)

@@ -158,11 +158,11 @@ def backward(
     replays: Sequence[Any],
 ) -> tuple[Pair, Pair, list[Sublayer]]:
     """Returns the first streams, their gradients, and the gradients of the sublayers."""
-    dlayers = []
+    dlayers: list[Sublayer] = []
     for layer, drawn, replay in reversed(list(zip(layers, draws, replays, strict=True))):
         streams, grads = streams.swapped(), grads.swapped()
         if fsdp.has_splits(layer):  # Or XLA would keep what the forward pass has gathered.
-            layer, streams = jax.lax.optimization_barrier((layer, streams))
+            layer = fsdp.after(layer, (grads, dlayers[-1:]))
         whole, scatter = jax.vjp(fsdp.whole, layer)
         total, dx, dlayer = whole.undo(streams, grads, real, drawn, replay)
         streams, grads = Pair(total, streams.x), Pair(grads.total, dx)

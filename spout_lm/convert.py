@@ -5,11 +5,11 @@ longloom spout_lm convert --workdir runs/authors --export authors_model/
 """
 
 from longloom.common.base import settings
+from longloom.common.base.buckets import locate
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike, new_folder
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.base.logs import log
-from longloom.common.base.remote import local
 from longloom.common.cli.load import CHECKPOINT_FLAG, is_export
 from longloom.common.runs.checkpoints import Position
 from longloom.common.runs.imported import write_imported
@@ -55,7 +55,7 @@ def export_model(workdir: PathLike, output: PathLike, *, checkpoint: str | int =
     config = RunFolder(workdir).config(FAMILY, SpoutConfig)
     base = open_pretrained(workdir, checkpoint)
     with new_folder(output) as folder:
-        hugging_face.write(folder, config, base.tensors(), load_tokenizer(local(workdir)))
+        hugging_face.write(folder, config, base.tensors(), load_tokenizer(locate(workdir)))
 
 
 def write_run(

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from longloom.common.base import settings
+from longloom.common.base.buckets import locate
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike, write_atomically
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.base.logs import log
-from longloom.common.base.remote import local
 from longloom.common.cli.load import CHECKPOINT_FLAG
 from longloom.common.training.pretrained import Tensors
 from longloom.spout_lm.compat.weight_names import tensorflow_name
@@ -81,7 +81,7 @@ def extend(
 
     write_run(workdir, config, tensors(), fitting_tokenizer(base, tokenizer))
     frozen = [tensorflow_name(name) for name in old if name != _SPOUT_OUTPUT]
-    write_atomically((local(workdir) / FROZEN_FILE), json.dumps(frozen, indent=2).encode())
+    write_atomically((locate(workdir) / FROZEN_FILE), json.dumps(frozen, indent=2).encode())
 
 
 def main(flags: Flags) -> None:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from longloom.common.base import settings
+from longloom.common.base.buckets import downloaded, locate
 from longloom.common.base.errors import UserError, require
 from longloom.common.base.files import PathLike
-from longloom.common.base.remote import local
 from longloom.common.nn.parameters import Parameters
 from longloom.common.training.pretrained import Pretrained, Tensors, open_run
 from longloom.spout_lm.compat import checkpoints as foreign
@@ -29,14 +29,14 @@ _SIZES = (
 
 
 def open_pretrained(source: PathLike, checkpoint: str | int = "best") -> Pretrained:
-    folder = local(source)
+    folder = locate(source)
     require(folder.is_dir(), f"The model folder {source} does not exist.")
     if (folder / "run.json").exists():
         base = _from_run(source, checkpoint)
     elif (folder / compat.SAVED_PARAMETERS).exists():
-        base = foreign.from_tensorflow(folder)
+        base = foreign.from_tensorflow(downloaded(folder))
     elif (folder / "config.json").exists():
-        base = foreign.from_hugging_face(folder)
+        base = foreign.from_hugging_face(downloaded(folder))
     else:
         raise UserError(f"{source} has no run.json, {compat.SAVED_PARAMETERS} or config.json.")
     config = config_of(base)
@@ -62,7 +62,7 @@ def usual_settings(base: Pretrained) -> dict[str, Any]:
 
 def fitting_tokenizer(base: Pretrained, asked: Tokenizer | None) -> Tokenizer | None:
     """Returns None if neither the user nor the model has one that reads text."""
-    folder, tokenizer = local(base.name), base.tokenizer(asked)
+    folder, tokenizer = locate(base.name), base.tokenizer(asked)
     if base.tokenizer_name and load_tokenizer(base.tokenizer_name).has_text:
         return tokenizer
     files = [folder / name for name in ("vocab.txt", compat.VOCABULARY)]

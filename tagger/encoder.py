@@ -11,10 +11,10 @@ import numpy as np
 from jax.sharding import Mesh
 
 from longloom.common.base.files import new_folder
-from longloom.common.language.encoders import CONFIG, FrozenEncoder
+from longloom.common.language.encoders import CONFIG, TOKENIZER, FrozenEncoder
 from longloom.common.weights import torch_weights
 from longloom.tagger.packing import Packer
-from longloom.tagger.pieces import TOKENIZER, Pieces
+from longloom.tagger.pieces import Pieces
 
 _ROW_PIECES, _ROWS = 128, 8
 
@@ -24,7 +24,7 @@ class Encoder(FrozenEncoder):
         super().__init__(folder, mesh)
         # The middle layers know most about tags. The last ones serve the pretraining task.
         self.layers = range(self.depth // 3 + 1, math.ceil(3 * self.depth / 4) + 1)
-        self.pieces = Pieces(folder, self.positions)
+        self.pieces = Pieces(self.tokenizer, folder, self.positions)
 
     def vectors(self, sentences: Sequence[Sequence[str]]) -> np.ndarray:
         """Returns [word, size] for the words of all the sentences."""
@@ -40,10 +40,10 @@ class Encoder(FrozenEncoder):
 
     def save(self, folder: Path) -> None:
         """Hard links cost no space, where the disk allows them."""
-        files = [self.folder / CONFIG, self.folder / TOKENIZER]
         shutil.rmtree(folder, ignore_errors=True)
         with new_folder(folder) as staged:
-            for file in files + torch_weights.find_weights(self.folder):
+            (staged / TOKENIZER).write_bytes(self.definition.encode())
+            for file in [self.folder / CONFIG, *torch_weights.find_weights(self.folder)]:
                 try:
                     os.link(file.resolve(), staged / file.name)
                 except OSError:

@@ -3,11 +3,10 @@
 import itertools
 import re
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 from longloom.common.base.errors import UserError
 from longloom.common.base.sources import suffix_of
-from longloom.common.base.text import Source, name_of
+from longloom.common.base.text import Source, is_path, name_of
 from longloom.tagger import conllu, plain_text
 from longloom.tagger.conllu import BYTE_ORDER_MARK, Sentence
 
@@ -36,7 +35,7 @@ def read(
     Plain text goes to `raw`, if there is one.
     """
     blocks, name = conllu.read_blocks(file, encoding), name_of(file)
-    if format is None and isinstance(file, Path) and suffix_of(file) in conllu.SUFFIXES:
+    if format is None and is_path(file) and suffix_of(file) in conllu.SUFFIXES:
         format = "conllu"
     if format is None:
         is_conllu, blocks = looks_like_conllu(blocks)

@@ -2,16 +2,13 @@
 
 import functools
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import tokenizers
 
 from longloom.common.base.errors import require
-from longloom.common.base.text import TextReader
-from longloom.tokenize.hugging_face import library_tokenizer
 
-TOKENIZER = "tokenizer.json"
 _MOST_OF_A_WORD = 32
 
 
@@ -22,12 +19,13 @@ class Window(NamedTuple):
 
 
 class Pieces:
-    def __init__(self, folder: Path, positions: int):
-        path = folder / TOKENIZER
-        self._tokenizer = library_tokenizer(TextReader().text(path), path, read_tags=False)
+    def __init__(self, tokenizer: tokenizers.Tokenizer, source: object, positions: int):
+        self._tokenizer = tokenizer
         ids, self._room = self._tokenizer.get_vocab(), positions - 2
         names = ("[CLS]", "[SEP]", "[UNK]") if "[CLS]" in ids else ("<s>", "</s>", "<unk>")
-        require(ids.keys() >= set(names), f"{path} lacks one of {', '.join(names)}.")
+        require(
+            ids.keys() >= set(names), f"The tokenizer of {source} lacks one of {', '.join(names)}."
+        )
         self._start, self._end, self._unknown = (ids[name] for name in names)
         self._of_word = functools.lru_cache(1 << 16)(self._tokenize)
 

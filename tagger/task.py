@@ -9,9 +9,9 @@ import numpy as np
 from jax.sharding import Mesh
 
 from longloom.common.base import settings
+from longloom.common.base.buckets import locate
 from longloom.common.base.files import PathLike
 from longloom.common.base.logs import log
-from longloom.common.base.remote import local
 from longloom.common.base.shard import Shard
 from longloom.common.hardware import Hardware
 from longloom.common.language.encoders import ENCODER_SIZE, find_encoder
@@ -62,7 +62,7 @@ class TaggingTask(Task):
             vocabularies = Vocabularies.of(self._train, config, data)
         else:
             log.info(f"The words and tags are those of {init_from}. Other tags are not learned.")
-            vocabularies = Vocabularies.read(local(init_from), config)
+            vocabularies = Vocabularies.read(locate(init_from), config)
         self._encoder = None
         if config.model.encoder:
             folder = self._encoder_folder(config.model.encoder)
@@ -122,7 +122,7 @@ class TaggingTask(Task):
     def _encoder_folder(self, name: str) -> Path:
         """The run that this one starts from has a copy, and the first folder may be gone."""
         if self.pretrained and self.pretrained.settings["model.encoder"] == name:
-            return local(self.pretrained.name) / ENCODER_FOLDER
+            return locate(self.pretrained.name) / ENCODER_FOLDER
         return find_encoder(name)
 
     def _words(self, treebank: Treebank) -> Words:

@@ -32,6 +32,19 @@ py_test(
     deps = [":support"],
 )
 
+# It asks the package index, as the `hub` targets ask the Hub.
+py_test(
+    name = "wheels_test",
+    srcs = ["wheels_test.py"],
+    data = ["//:requirements_lock.txt"],
+    hub = True,
+    tags = [
+        "hub",
+        "manual",
+    ],
+    deps = [":support"],
+)
+
 [
     py_test(
         name = model + "_example_test",

@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from longloom.common.base import hub
+from longloom.common.base.buckets import locate
 from longloom.common.base.errors import UserError, require, require_choice
 from longloom.common.base.files import PathLike
 from longloom.common.base.flags import Flag, Flags
 from longloom.common.base.logs import log
-from longloom.common.base.remote import local
 from longloom.common.base.text import TextReader
 from longloom.tokenize import byte_level, hugging_face, plain_ids, sentence_piece
 from longloom.tokenize.japanese import tokenizer as japanese
@@ -27,6 +27,7 @@ TOKENIZER_FLAGS = [
     Flag("clean", bool, "Japanese: turn addresses, dates and prices into tags.", False),
 ]
 READ_TAGS_FLAG = Flag("read_tags", bool, "Take typed tags and NUL as control tokens.", False)
+_SENTENCE_PIECE_FILES = ("spiece.model", "tokenizer.model")
 _WITH_VOCABULARY = (sentence_piece.KIND, hugging_face.KIND, japanese.BPE, japanese.SWE)
 
 
@@ -70,17 +71,21 @@ def has_tokenizer(folder: Path) -> bool:
 def _load(name: PathLike, options: _Options) -> Tokenizer:
     if isinstance(name, str) and name in byte_level.ORDERS:
         return byte_level.ByteTokenizer(name)
-    path = local(name)
+    path = locate(name)
     if path.is_file():
         return _from_file(path, options)
     if hub.is_hub_name(name):
-        path = hub.download(str(name), *hugging_face.FILE_CHOICES[:2])
+        path = hub.download(
+            str(name), *hugging_face.FILE_CHOICES[:2], *([x] for x in _SENTENCE_PIECE_FILES)
+        )
     for folder in (path / "tokenizer", path, *sorted(path.glob("shard-*-of-*/tokenizer"))):
         if (folder / DESCRIPTION_FILE).is_file():
             return _stored(folder, options)
     definition = hugging_face.read_definition(path)
     if definition:
         return hugging_face.LibraryTokenizer(definition, name, options.read_tags)
+    for file in (path / name for name in _SENTENCE_PIECE_FILES if (path / name).is_file()):
+        return _from_file(file, options)
     require(
         not any((path / file).is_file() for file in ("run.json", "manifest.json")),
         f"{path / 'tokenizer'} is missing or incomplete, and the ids of {name} mean nothing "
@@ -110,7 +115,7 @@ def _from_file(path: Path, options: _Options) -> Tokenizer:
         if text.startswith("{"):
             return hugging_face.LibraryTokenizer(text, path, options.read_tags)
         return sentence_piece.SentencePieceTokenizer(path.read_bytes(), path)
-    table = local(options.emoji or path.with_name(japanese.EMOJI_FILE))
+    table = locate(options.emoji or path.with_name(japanese.EMOJI_FILE))
     found = options.emoji or table.exists()
     if not found and path.name != VOCABULARY_FILE:
         log.info(f"{path} has no {table.name} beside it, so emoji are read like other text.")

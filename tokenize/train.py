@@ -5,11 +5,11 @@ longloom tokenize train --input books/ --output books.model --vocab_size 2000
 
 from pathlib import Path
 
+from longloom.common.base.buckets import locate
 from longloom.common.base.errors import require, require_choice
 from longloom.common.base.files import PathLike, write_atomically
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.base.logs import log
-from longloom.common.base.remote import local
 from longloom.common.base.sources import INPUT_FLAGS, Reading, find_sources, read_parts
 from longloom.common.base.text import TextReader
 from longloom.tokenize import sentence_piece
@@ -40,7 +40,7 @@ def train_tokenizer(
     """Learns a vocabulary from text files and writes it to a new file."""
     require_choice("--kind", kind, [sentence_piece.KIND, japanese.SWE])
     require(not emoji or kind == japanese.SWE, "--emoji needs --kind swe.")
-    path = local(output)
+    path = locate(output)
     require(not path.exists(), f"{output} already exists. Remove it, or name another file.")
     texts = (part.text for part in read_parts(find_sources(source), reading or Reading()))
     if kind == japanese.SWE:
@@ -60,8 +60,9 @@ def train_tokenizer(
 
 def _emoji(asked: PathLike | None, output: Path) -> Emoji:
     """The vocabulary will be read with the table beside it, so that one must not differ."""
-    paths = [local(asked)] if asked else []
-    paths += filter(Path.exists, [output.with_name(japanese.EMOJI_FILE)])
+    paths = [locate(asked)] if asked else []
+    beside = output.with_name(japanese.EMOJI_FILE)
+    paths += [beside] if beside.exists() else []
     tables = [Emoji(TextReader().text(path), path) for path in paths] or [Emoji(None, None)]
     require(
         tables[0].content == tables[-1].content,

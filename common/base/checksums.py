@@ -1,22 +1,38 @@
 """Seals a folder with the checksum of each of its files, so that any later damage shows."""
 
+import errno
 import functools
 import hashlib
 import json
 import zlib
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from longloom.common.base.buckets import BucketPath
 from longloom.common.base.files import write_atomically
 
 SEAL = "checksums.json"
 _BLOCK_BYTES = 1 << 22
 
 
-def seal(folder: Path, without: str | tuple[str, ...] = ()) -> None:
-    """Leaves out the files whose names start with `without`."""
+def seal(folder: Path, known: Mapping[str, int] = {}) -> None:
+    """`known` are the checksums of files that another process has written."""
+    _write(folder, {**known, **of_files(folder, known)})
+
+
+def of_files(folder: Path, except_for: Collection[str] = ()) -> dict[str, int]:
     files = (path for path in sorted(folder.rglob("*")) if path.is_file() and path.name != SEAL)
     names = (str(path.relative_to(folder)) for path in files)
-    sums = {name: _checksum(folder / name) for name in names if not name.startswith(without)}
+    return {name: _checksum(folder / name) for name in names if name not in except_for}
+
+
+def unseal(folder: Path, prefix: str) -> None:
+    """Lets the files whose names start with `prefix` go, without that counting as damage."""
+    sums = json.loads((folder / SEAL).read_bytes())
+    _write(folder, {name: x for name, x in sums.items() if not name.startswith(prefix)})
+
+
+def _write(folder: Path, sums: Mapping[str, int]) -> None:
     write_atomically(folder / SEAL, json.dumps(sums, indent=0).encode())
 
 
@@ -24,7 +40,9 @@ def find_damage(folder: Path, prefix: str = "") -> str | None:
     """Checks the files whose names start with `prefix`, and describes the first fault."""
     try:
         sums = dict(json.loads((folder / SEAL).read_bytes()))
-    except (OSError, ValueError, TypeError):
+    except (OSError, ValueError, TypeError) as error:
+        if isinstance(folder, BucketPath) and getattr(error, "errno", None) == errno.EIO:
+            raise  # What cannot be reached just now is not damaged.
         sums = {}
     for name, expected in sums.items():
         if name.startswith(prefix) and not (folder / name).is_file():

@@ -12,7 +12,8 @@ def import_tensorflow(needed_by: str) -> Any:
         import tensorflow
     except ImportError:
         raise UserError(
-            f"{needed_by} needs TensorFlow. In Longloom's folder, run: pip install '.[tensorflow]'"
+            f"{needed_by} needs TensorFlow, and so Python 3.13 or older. In Longloom's folder, "
+            "run: pip install '.[tensorflow]'"
         ) from None
     if tensorflow.config.get_visible_devices("GPU"):  # It would take the memory that JAX needs.
         tensorflow.config.set_visible_devices([], "GPU")

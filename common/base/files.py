@@ -5,12 +5,13 @@ import glob
 import hashlib
 import os
 import shutil
+import tempfile
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from longloom.common.base import remote
+from longloom.common.base.buckets import BucketPath, locate, spelled
 from longloom.common.base.cache import cache_folder
 from longloom.common.base.errors import UserError, require
 from longloom.common.base.json_values import parse_json
@@ -21,9 +22,12 @@ PathLike = str | os.PathLike[str]
 
 def find_files(source: PathLike) -> list[Path]:
     """Returns the files that a file name, a folder or a glob stands for, in a fixed order."""
-    require(os.fspath(source), "An input path is empty.")
-    path = remote.local(source)
-    if path.is_dir():
+    require(spelled(source), "An input path is empty.")
+    path = locate(source)
+    if path.is_dir() and isinstance(path, BucketPath):
+        files = _visible(path, path.files())
+        require(files, f"The folder {source} is empty.")
+    elif path.is_dir():
         names = glob.glob("**", root_dir=path, recursive=True)  # noqa: PTH207 (skips hidden files)
         files = [path / name for name in names if not (path / name).is_dir()]
         require(files, f"The folder {source} is empty.")
@@ -37,6 +41,11 @@ def expand(path: Path) -> list[Path]:
     """Returns what a glob matches. As far as the path exists, its `[`, `*` and `?` are letters."""
     if path.exists():
         return [path]
+    if isinstance(path, BucketPath):
+        root = path.parent
+        while root != root.parent and not root.exists():
+            root = root.parent
+        return _visible(root, sorted(root.glob(str(path.relative_to(root)))))
     root = next(folder for folder in path.parents if folder.exists())
     names = glob.glob(str(path.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
     return sorted(root / name for name in names)
@@ -49,12 +58,15 @@ def write_atomically(path: Path, data: bytes) -> None:
 
 @contextlib.contextmanager
 def _replacing(path: Path) -> Iterator[Path]:
+    if isinstance(path, BucketPath):
+        with uploading(path.parent) as folder:
+            yield folder / path.name
+        return
     with _staged(path) as staged:
         try:
             yield staged
             _sync(staged)
             staged.replace(path)
-            remote.publish(path)
         finally:
             staged.unlink(missing_ok=True)
 
@@ -62,7 +74,7 @@ def _replacing(path: Path) -> Iterator[Path]:
 @contextlib.contextmanager
 def new_file(path: PathLike) -> Iterator[Path]:
     """Yields a file to write, which then takes a name that nothing has yet."""
-    target = remote.local(path)
+    target = locate(path)
     require(not target.exists(), f"{path} already exists. Remove it, or name another file.")
     with _replacing(target) as staged:
         yield staged
@@ -71,11 +83,15 @@ def new_file(path: PathLike) -> Iterator[Path]:
 @contextlib.contextmanager
 def new_folder(path: PathLike) -> Iterator[Path]:
     """Yields a folder to fill, which then takes the place of `path`: absent, or an empty folder."""
-    target = remote.local(path).resolve()
+    target = locate(path).resolve()
     require(
         not target.exists() or (target.is_dir() and not any(target.iterdir())),
         f"{path} already exists and is not an empty folder. Remove it, or name another.",
     )
+    if isinstance(target, BucketPath):
+        with uploading(target) as folder:
+            yield folder
+        return
     with _staged(target) as staged:
         staged.mkdir()
         try:
@@ -91,7 +107,25 @@ def commit_folder(staged: Path, target: Path) -> None:
         _sync(file)
     staged.rename(target)
     _sync(target.parent)
-    remote.publish(target)
+
+
+@contextlib.contextmanager
+def uploading(folder: Path) -> Iterator[Path]:
+    """Yields where to add files to a folder. For a bucket that is a passing one on the disk."""
+    if not isinstance(folder, BucketPath):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as passing:
+        yield Path(passing)
+        folder.upload(Path(passing))
+
+
+def remove_folder(folder: Path) -> None:
+    """A kill leaves nothing that passes for whole. On a disk it may leave a hidden folder."""
+    if isinstance(folder, BucketPath):
+        folder.remove()
+    elif folder.is_dir():
+        shutil.rmtree(folder.rename(_passing_name(folder)), ignore_errors=True)
 
 
 def cached_folder(kind: str, identity: object, write: Callable[[Path], object]) -> Path:
@@ -113,11 +147,19 @@ def read_json(path: Path) -> dict[str, Any]:
     return record
 
 
+def _visible(root: Path, paths: list[Any]) -> list[Path]:
+    return [x for x in paths if not any(part[0] == "." for part in x.relative_to(root).parts)]
+
+
+def _passing_name(path: Path) -> Path:
+    """It is short, since `path` may have the longest one."""
+    return path.with_name(f".{path.name[:32]}.{uuid.uuid4().hex[:8]}.partial")
+
+
 @contextlib.contextmanager
 def _staged(path: Path) -> Iterator[Path]:
-    """Yields a passing name beside `path`. It is short, since `path` may have the longest one."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    staged = path.with_name(f".{path.name[:32]}.{uuid.uuid4().hex[:8]}.partial")
+    staged = _passing_name(path)
     try:
         yield staged
     except OSError as error:

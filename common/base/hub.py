@@ -1,11 +1,11 @@
 """Finds a model's files: in a folder, or on the Hugging Face Hub."""
 
 import itertools
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from longloom.common.base.buckets import spelled
 from longloom.common.base.errors import UserError
 from longloom.common.base.files import PathLike
 
@@ -15,7 +15,7 @@ _FILE_SUFFIXES = (".txt", ".json", ".model")
 
 def is_hub_name(name: PathLike) -> bool:
     """What exists here, or looks like a mistyped path, is never sent to the Hub."""
-    text = os.fspath(name)
+    text = spelled(name)
     return bool(
         isinstance(name, str)
         and _NAME.fullmatch(text)

@@ -4,9 +4,9 @@ import html
 from collections.abc import Iterable
 from pathlib import Path
 
+from longloom.common.base.buckets import locate
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike
-from longloom.common.base.remote import local
 
 _START = """<!DOCTYPE html>
 <html lang="en"><meta charset="utf-8"><meta name="generator" content="Longloom">
@@ -43,7 +43,7 @@ def table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
 
 def page_path(output: PathLike) -> Path:
     """Only an earlier page may be replaced."""
-    path = local(output)
+    path = locate(output)
     require(
         not path.exists() or path.read_bytes().startswith(_START.encode()),
         f"{path} already exists and is no report. Name another file.",

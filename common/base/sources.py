@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from longloom.common.base import tables
+from longloom.common.base.buckets import locate
 from longloom.common.base.cells import cell_text, find_field, plain_name
 from longloom.common.base.errors import UserError, require, require_choice, suggestion
 from longloom.common.base.files import PathLike, find_files
 from longloom.common.base.flags import Flag
 from longloom.common.base.logs import log
-from longloom.common.base.remote import local
 from longloom.common.base.tables import DIALECT_FLAGS, Dialect, Table, suffix_of
 from longloom.common.base.text import TextReader, to_bytes
 from longloom.common.base.trees import SourceTree
@@ -53,7 +53,7 @@ class Part(NamedTuple):
 def find_sources(source: PathLike, suffixes: Sequence[str] = TEXT_SUFFIXES) -> list[Path]:
     """A folder gives its files with these suffixes. A file or a glob is taken at its word."""
     files = find_files(source)
-    if not local(source).is_dir():
+    if not locate(source).is_dir():
         return files
     visible = [file for file in files if not _is_stray(file)]
     chosen = [file for file in visible if suffix_of(file) in suffixes]
@@ -75,7 +75,7 @@ def as_tree(source: PathLike, suffixes: Sequence[str]) -> SourceTree | None:
     """A folder without these files is a tree of source files, unless most of it is tables."""
     if isinstance(source, SourceTree):
         return source
-    if not local(source).is_dir():
+    if not locate(source).is_dir():
         return None
     kinds = [suffix_of(file) for file in find_files(source) if not _is_stray(file)]
     usual = sum(kind in suffixes for kind in kinds)

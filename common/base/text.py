@@ -10,10 +10,11 @@ import sys
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 from charset_normalizer.utils import identify_sig_or_bom
 
+from longloom.common.base.buckets import BucketPath
 from longloom.common.base.errors import UserError, require
 from longloom.common.base.logs import log
 
@@ -128,8 +129,12 @@ def standard_input() -> Any:
     return sys.stdin.buffer
 
 
+def is_path(source: Source) -> TypeGuard[Path]:
+    return isinstance(source, Path | BucketPath)
+
+
 def name_of(source: Source) -> str:
-    return str(source) if isinstance(source, Path) else "standard input"
+    return str(source) if is_path(source) else "standard input"
 
 
 def split_lines(blocks: Iterable[Any], end: str | bytes, name: str) -> Iterator[list[Any]]:
@@ -156,7 +161,7 @@ def split_lines(blocks: Iterable[Any], end: str | bytes, name: str) -> Iterator[
 @contextlib.contextmanager
 def open_decompressed(source: Source) -> Iterator[io.BufferedIOBase]:
     with contextlib.ExitStack() as stack:
-        file: Any = stack.enter_context(source.open("rb")) if isinstance(source, Path) else source
+        file: Any = stack.enter_context(source.open("rb")) if is_path(source) else source
         if not hasattr(file, "peek") or file.peek(2)[:2] != b"\x1f\x8b":
             yield file
             return
@@ -168,7 +173,7 @@ def open_decompressed(source: Source) -> Iterator[io.BufferedIOBase]:
 
 def _blocks(source: Source) -> Iterator[bytes]:
     """The last block is empty."""
-    stored = source.stat().st_size if isinstance(source, Path) else 0
+    stored = source.stat().st_size if is_path(source) else 0
     most, size = max(_FREELY_EXPANDED, _MOST_EXPANSION * stored), 0
     with open_decompressed(source) as file:
         packed = isinstance(file, gzip.GzipFile)

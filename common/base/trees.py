@@ -2,15 +2,14 @@
 
 import dataclasses
 import fnmatch
-import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from longloom.common.base.buckets import BucketPath, locate, spelled
 from longloom.common.base.errors import UserError, require
 from longloom.common.base.files import PathLike, expand
 from longloom.common.base.flags import Flag
 from longloom.common.base.logs import log
-from longloom.common.base.remote import local
 from longloom.common.base.text import TextReader
 
 INCLUDE_FLAG = Flag(
@@ -27,14 +26,14 @@ class SourceTree:
     """Patterns for a file's name, or for its path within the folder."""
 
     def __fspath__(self) -> str:
-        return os.fspath(self.path)
+        return spelled(self.path)
 
     def __str__(self) -> str:
-        return os.fspath(self.path)
+        return spelled(self.path)
 
     def files(self, encoding: str) -> list[list[Path]]:
         """Returns the text files of each folder, and says what was left out."""
-        roots = expand(local(self.path))
+        roots = expand(locate(self.path))
         require(roots, f"{self} does not exist, as a file, a folder or a glob.")
         left: dict[str, list[Path]] = {_HIDDEN: [], _UNMATCHED: [], _BINARY: []}
         found = [self._walk(root, TextReader(encoding), left) for root in roots]
@@ -48,16 +47,13 @@ class SourceTree:
         if not root.is_dir():
             return [root]
         files = []
-        for folder, folders, names in os.walk(root):
-            left[_HIDDEN] += [Path(folder, x) for x in folders + names if x.startswith(".")]
-            folders[:] = sorted(x for x in folders if not x.startswith("."))
-            for path in sorted(Path(folder, x) for x in names if not x.startswith(".")):
-                if not self._matches(path.relative_to(root)):
-                    left[_UNMATCHED].append(path)
-                elif _is_text(path, reader):
-                    files.append(path)
-                else:
-                    left[_BINARY].append(path)
+        for path in _visible_files(root, left[_HIDDEN]):
+            if not self._matches(path.relative_to(root)):
+                left[_UNMATCHED].append(path)
+            elif _is_text(path, reader):
+                files.append(path)
+            else:
+                left[_BINARY].append(path)
         return files
 
     def _matches(self, path: Path) -> bool:
@@ -72,6 +68,20 @@ _BINARY = "that are binary, or not in --encoding"
 def included(source: PathLike | None, patterns: Sequence[str]) -> PathLike | None:
     """Applies `--include` to a flag's path."""
     return SourceTree(source, patterns) if source and patterns else source
+
+
+def _visible_files(folder: Path, hidden: list[Path]) -> Iterator[Path]:
+    """A folder's own files come before those of its sub-folders. No link to one is followed."""
+    folders = []
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith("."):
+            hidden.append(path)
+        elif not path.is_dir():
+            yield path
+        elif isinstance(path, BucketPath) or not path.is_symlink():
+            folders.append(path)
+    for path in folders:
+        yield from _visible_files(path, hidden)
 
 
 def _is_text(path: Path, reader: TextReader) -> bool:

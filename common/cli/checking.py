@@ -87,7 +87,6 @@ def _gradients(family: Family[Any], config: Any, arguments: dict[str, Any]) -> _
     task, folder = family.prepare(config, **arguments)
     train_step = TrainStep(task, training_mesh(task, arguments["hardware"]))
     state, position = starting_point(task, train_step, folder.checkpoints)
-    state = jax.tree.map(lambda x, like: x.astype(like.dtype), state, train_step.abstract_state)
     batch = train_step.place_batch(task.phases[0].read(position.step, WHOLE))
     loss, grads = jax.device_get(train_step.gradients(state, batch, position.step))
     return _Gradients(float(loss), grads)

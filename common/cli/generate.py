@@ -4,9 +4,9 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+from longloom.common.base.buckets import locate
 from longloom.common.base.errors import require
 from longloom.common.base.flags import Flag, Flags, run_tool, write_json, write_result
-from longloom.common.base.remote import local
 from longloom.common.base.sources import ENCODING_FLAG
 from longloom.common.base.text import TextReader, standard_input
 from longloom.common.base.trees import INCLUDE_FLAG, included
@@ -112,7 +112,7 @@ def sampling_from_flags(flags: Flags) -> Sampling:
 def read_prompts(flags: Flags) -> Iterable[str]:
     if flags.prompt_file is not None:
         require(flags.prompt is None, "Give --prompt or --prompt_file, not both.")
-        return [TextReader(flags.encoding).text(local(flags.prompt_file))]
+        return [TextReader(flags.encoding).text(locate(flags.prompt_file))]
     return _typed_prompts(flags.encoding) if flags.prompt is None else [flags.prompt]
 
 

@@ -9,19 +9,23 @@ from typing import Any
 
 import jax
 import numpy as np
+import tokenizers
 from jax.sharding import Mesh, NamedSharding
 
 from longloom.common.base import hub
+from longloom.common.base.buckets import downloaded, locate
 from longloom.common.base.checksums import Fingerprint
 from longloom.common.base.errors import require
 from longloom.common.base.files import read_json
-from longloom.common.base.remote import local
+from longloom.common.base.text import TextReader
 from longloom.common.nn.bert import DISTANCES, Bert
 from longloom.common.parallel import meshes
 from longloom.common.weights import torch_weights
 from longloom.tokenize.hugging_face import FILE as TOKENIZER
+from longloom.tokenize.hugging_face import library_tokenizer
 
 CONFIG = "config.json"
+_VOCABULARY, _TOKENIZER_CONFIG = "vocab.txt", "tokenizer_config.json"
 BERTS = ("bert", "xlm-roberta", "roberta", "camembert")
 ENCODER_SIZE = 10**8
 """About how many parameters one has, which decides how many CPU devices it is worth."""
@@ -40,15 +44,36 @@ _RENAMED = {
 
 
 def find_encoder(name: str) -> Path:
-    if hub.is_hub_name(name):
-        return torch_weights.download_weights(name, CONFIG, TOKENIZER)
-    for file in (CONFIG, TOKENIZER):
-        require((local(name) / file).is_file(), f"--encoder {name} is no folder with a {file}.")
-    return local(name)
+    if not hub.is_hub_name(name):
+        folder = locate(name)
+        require((folder / CONFIG).is_file(), f"--encoder {name} is no folder with a {CONFIG}.")
+        return folder
+    if not (hub.download(name, [TOKENIZER], [_VOCABULARY]) / TOKENIZER).exists():
+        hub.fetch(name, _TOKENIZER_CONFIG)
+    return torch_weights.download_weights(name, CONFIG)
+
+
+def _tokenizer_definition(folder: Path) -> str:
+    """An older BERT has only the list of its pieces."""
+    if (folder / TOKENIZER).is_file():
+        return TextReader().text(folder / TOKENIZER)
+    require(
+        (folder / _VOCABULARY).is_file(),
+        f"--encoder {folder} has neither a {TOKENIZER} nor a {_VOCABULARY}.",
+    )
+    config = read_json(folder / _TOKENIZER_CONFIG) if (folder / _TOKENIZER_CONFIG).exists() else {}
+    pieces = TextReader().text(folder / _VOCABULARY).removesuffix("\n").split("\n")
+    require({"[CLS]", "[SEP]"} <= set(pieces), f"{folder / _VOCABULARY} is not a BERT's.")
+    return tokenizers.BertWordPieceTokenizer(
+        {piece: i for i, piece in enumerate(pieces)},
+        lowercase=config.get("do_lower_case", True),
+        strip_accents=config.get("strip_accents"),
+    ).to_str()
 
 
 class FrozenEncoder:
     def __init__(self, folder: Path, mesh: Mesh, kinds: Collection[str] = BERTS):
+        folder = downloaded(folder)
         self.folder, self.mesh = folder, mesh
         config = read_json(folder / CONFIG)
         require(
@@ -57,6 +82,8 @@ class FrozenEncoder:
             and config.get("position_embedding_type", "absolute") == "absolute",
             f"--encoder takes {', '.join(kinds)}, and {folder} holds {config.get('model_type')}.",
         )
+        self.definition = _tokenizer_definition(folder)
+        self.tokenizer = library_tokenizer(self.definition, folder / TOKENIZER, read_tags=False)
         self.size, self.depth = config["hidden_size"], config["num_hidden_layers"]
         self._offset = 0 if config["model_type"] == "bert" else config.get("pad_token_id", 1) + 1
         self.positions = config["max_position_embeddings"] - self._offset

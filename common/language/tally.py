@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from longloom.common.base.buckets import locate
 from longloom.common.base.files import PathLike, write_atomically
-from longloom.common.base.remote import local
 from longloom.datasets.text.corpus import Corpus
 
 BIN_STARTS = np.append(0, 2 ** np.arange(8, 32))
@@ -51,7 +51,7 @@ class Tally:
         if per_document is not None:
             records = map(self._record, range(len(self._bytes)))
             lines = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
-            write_atomically(local(per_document), lines.encode())
+            write_atomically(locate(per_document), lines.encode())
         metrics: dict[str, Any] = self.metrics(text_bytes)
         if by_position:
             metrics["by_position"] = _curve(self._nats.sum(axis=0), self._tokens.sum(axis=0))

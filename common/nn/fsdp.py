@@ -6,7 +6,10 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array
+
+from longloom.common.nn.tiling import platform
 
 Tree = TypeVar("Tree")
 Result = TypeVar("Result")
@@ -40,7 +43,35 @@ def releasing(run: Callable[..., Result], layer: Any, *inputs: Any) -> Result:
     if not has_splits(layer):
         return run(layer, *inputs)
     policy = jax.checkpoint_policies.dots_with_no_batch_dims_saveable
-    return jax.checkpoint(lambda layer: run(layer, *inputs), policy=policy)(layer)
+    checkpointed = jax.checkpoint(lambda layer: run(layer, *inputs), policy=policy)
+    return _in_order(checkpointed, layer) if platform() == "cpu" else checkpointed(layer)
+
+
+def after(tree: Tree, earlier: Any) -> Tree:
+    """Returns the same values, which XLA can neither compute before `earlier` nor reuse."""
+    zero = sum(0 * x[(0,) * x.ndim] for x in jax.tree.leaves(earlier) if _is_float(x))
+    return jax.tree.map(lambda x: x + jnp.asarray(zero, x.dtype) if _is_float(x) else x, tree)
+
+
+def _in_order(function: Callable[[Any], Result], layer: Any) -> Result:
+    """XLA's CPU compiler ignores a checkpoint's barriers, and would keep every gathered layer."""
+    closed, shapes = jax.make_jaxpr(function, return_shape=True)(layer)
+
+    def flat(parameters: list[Array], inputs: list[Array]) -> list[Array]:
+        return jax.core.eval_jaxpr(closed.jaxpr, inputs, *parameters)
+
+    def backward(pull: Any, doutputs: list[Array]) -> Any:
+        dparameters, dinputs = after(pull, doutputs)(doutputs)
+        return dparameters, after(dinputs, dparameters)
+
+    ordered = jax.custom_vjp(flat)
+    ordered.defvjp(functools.partial(jax.vjp, flat), backward)
+    outputs = ordered(jax.tree.leaves(layer), list(closed.consts))
+    return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
+
+
+def _is_float(x: Any) -> bool:
+    return isinstance(x, jax.Array) and jnp.issubdtype(x.dtype, jnp.floating) and x.size > 0
 
 
 def _is_split(x: Any) -> bool:

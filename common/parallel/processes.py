@@ -1,4 +1,4 @@
-"""Several processes in one run. They take every decision together, and the first one writes."""
+"""Several processes in one run. They take every decision together, and the first one logs."""
 
 import contextlib
 import functools
@@ -95,19 +95,27 @@ def agree(text: str) -> bool:
     return jax.process_count() == 1 or len(set(_of_each(text))) == 1
 
 
+def any_of(own: bool) -> bool:
+    return own if jax.process_count() == 1 else str(True) in _of_each(str(own))
+
+
 def _of_each(text: str) -> list[str]:
     own = text.encode(errors="replace")[:_MESSAGE_BYTES].ljust(_MESSAGE_BYTES)
     everyone = multihost_utils.process_allgather(np.frombuffer(own, np.uint8))
     return [theirs.tobytes().decode(errors="replace").rstrip() for theirs in everyone]
 
 
-def gathered(tree: Any, everywhere: bool = False) -> Any:
-    """Fetches the arrays that span hosts, one at a time. Followers keep them only on request."""
+def is_at_hand(x: Any) -> bool:
+    """Whether this process holds all of an array."""
+    return not isinstance(x, jax.Array) or x.is_fully_addressable or x.is_fully_replicated
+
+
+def gathered(tree: Any) -> Any:
+    """Fetches the arrays that span hosts, one at a time."""
 
     def fetch(x: Any) -> Any:
-        if not isinstance(x, jax.Array) or x.is_fully_addressable or x.is_fully_replicated:
+        if is_at_hand(x):
             return x
-        whole = multihost_utils.process_allgather(x, tiled=True)
-        return whole if everywhere or leads() else None
+        return multihost_utils.process_allgather(x, tiled=True)
 
     return jax.tree.map(fetch, tree)

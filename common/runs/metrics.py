@@ -4,6 +4,8 @@ import contextlib
 import json
 import math
 import os
+import shutil
+import tempfile
 import textwrap
 import time
 from collections.abc import Iterator, Mapping
@@ -15,7 +17,7 @@ from tensorboardX import summary
 from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 
-from longloom.common.base import remote
+from longloom.common.base.buckets import BucketPath
 from longloom.common.base.errors import UserError
 from longloom.common.base.formats import Format
 from longloom.common.nn.parameters import Parameters
@@ -30,12 +32,18 @@ class MetricsLog:
 
     def __init__(self, run_folder: Path, step: int):
         # An absolute path, because tensorboardX reads a prefix such as `gs:` as a service.
-        self._folder = run_folder.resolve()
-        for path in filter(Path.exists, (run_folder / METRICS_FILE, run_folder / SAMPLES_FILE)):
-            os.truncate(path, sum(size for row, size in _whole_lines(path) if row["step"] <= step))
+        self._run = self.folder = run_folder.resolve()
+        """Where the files grow. A bucket cannot append, so it gets copies."""
+        if isinstance(run_folder, BucketPath):
+            self.folder = Path(tempfile.mkdtemp())
+        for name in (name for name in (METRICS_FILE, SAMPLES_FILE) if (run_folder / name).exists()):
+            if isinstance(run_folder, BucketPath):
+                (run_folder / name).download(self.folder / name)
+            lines = _whole_lines(self.folder / name)
+            os.truncate(self.folder / name, sum(size for row, size in lines if row["step"] <= step))
         with self._explained():
-            (self._folder / _BOARD).mkdir(exist_ok=True)
-            self._board = EventsWriter(str(self._folder / _BOARD / "events"), f".{os.getpid()}")
+            (self.folder / _BOARD).mkdir(exist_ok=True)
+            self._board = EventsWriter(str(self.folder / _BOARD / "events"), f".{os.getpid()}")
             self._record(step + 1, session_log=SessionLog(status=SessionLog.START))
 
     def write(self, step: int, split: str, metrics: Mapping[str, float | str]) -> None:
@@ -44,11 +52,11 @@ class MetricsLog:
         numbers = {name: value for name, value in metrics.items() if not isinstance(value, str)}
         with self._explained():
             finite = {name: x if math.isfinite(x) else None for name, x in numbers.items()}
-            _append(self._folder / METRICS_FILE, {"step": step, "split": split, **finite})
+            _append(self.folder / METRICS_FILE, {"step": step, "split": split, **finite})
             for name, value in numbers.items():
                 self._record(step, summary=summary.scalar(f"{split}/{name}", value))
             for name, text in texts.items():
-                add_sample(self._folder, step, name, text)
+                add_sample(self.folder, step, name, text)
                 indented = textwrap.indent(text, "    ")  # Or it would be read as Markdown.
                 self._record(step, summary=summary.text(f"{split}/{name}", indented))
             self._board.flush()
@@ -61,12 +69,17 @@ class MetricsLog:
                     self._record(step, summary=summary.scalar(f"{statistic}/{name}", value))
 
     def publish(self) -> None:
-        for name in (METRICS_FILE, SAMPLES_FILE, _BOARD):
-            remote.publish(self._folder / name)
+        if isinstance(self._run, BucketPath):
+            self._board.flush()
+            self._run.upload(self.folder)
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
+            self.publish()
+        with contextlib.suppress(OSError):
             self._board.close()
+        if self.folder != self._run:
+            shutil.rmtree(self.folder, ignore_errors=True)
 
     def _record(self, step: int, **content: Any) -> None:
         self._board.write_event(Event(wall_time=time.time(), step=step, **content))
@@ -77,7 +90,7 @@ class MetricsLog:
             yield
         except OSError as error:
             raise UserError(
-                f"Cannot write the metrics to {self._folder}: {error.strerror}. The checkpoints "
+                f"Cannot write the metrics to {self.folder}: {error.strerror}. The checkpoints "
                 "are whole. Make room, and the same command resumes."
             ) from None
 
@@ -87,8 +100,12 @@ def add_sample(run_folder: Path, step: int, name: str, text: str) -> None:
 
 
 def _append(path: Path, row: Mapping[str, Any]) -> None:
-    with path.open("a") as lines:
-        lines.write(json.dumps(row) + "\n")
+    line = json.dumps(row).encode() + b"\n"
+    if isinstance(path, BucketPath):
+        path.write_bytes(path.read_bytes() + line if path.exists() else line)
+        return
+    with path.open("ab") as lines:
+        lines.write(line)
 
 
 def read_rows(path: Path) -> list[dict[str, Any]]:

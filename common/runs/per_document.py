@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from longloom.common.base.buckets import locate
 from longloom.common.base.errors import UserError, require
 from longloom.common.base.files import PathLike
-from longloom.common.base.remote import local
 from longloom.common.base.text import TextReader
 
 _RESAMPLES = 2000
@@ -42,7 +42,7 @@ class Change(NamedTuple):
 
 
 def read_scores(path: PathLike) -> Scores:
-    lines = list(filter(None, TextReader().lines(local(path))))
+    lines = list(filter(None, TextReader().lines(locate(path))))
     require(lines, f"{path} is empty.")
     nats: dict[int, float] = collections.defaultdict(float)
     tokens: dict[int, int] = collections.defaultdict(int)

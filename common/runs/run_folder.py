@@ -7,23 +7,25 @@ import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from longloom.common.base import remote, settings
+from longloom.common.base import settings
+from longloom.common.base.buckets import BucketPath, locate, spelled
 from longloom.common.base.errors import UserError, require
-from longloom.common.base.files import PathLike
+from longloom.common.base.files import PathLike, uploading
 from longloom.common.base.formats import Record
-from longloom.common.base.logs import log
 from longloom.common.base.settings import Config
 from longloom.common.parallel import processes
 from longloom.common.runs.checkpoints import Checkpoints
 from longloom.common.runs.description import FORMAT, Description, digest
+from longloom.common.runs.lease import Lease
 
 
 class RunFolder:
     def __init__(self, path: PathLike):
-        require(os.fspath(path), "--workdir is empty.")
-        self.path = remote.local(path)
+        require(spelled(path), "--workdir is empty.")
+        self.path = locate(path)
         self.checkpoints = Checkpoints(self.path)
         self._description = self.path / "run.json"
+        self._lease: Lease | None = None
 
     def describe(self) -> Record:
         require(self.path.is_dir(), f"The run folder {self.path} does not exist: no checkpoint.")
@@ -70,17 +72,27 @@ class RunFolder:
             self._lock(cleanup)
             yield
 
+    def check_lease(self) -> None:
+        if self._lease:
+            self._lease.check()
+
     def _lock(self, cleanup: contextlib.ExitStack) -> None:
+        self._lease = Lease(self.path)
         with self._writable():
-            self.path.mkdir(parents=True, exist_ok=True)
+            has_flock = not isinstance(self.path, BucketPath) and self._flock(cleanup)
+            cleanup.enter_context(self._lease.held(has_flock))
+
+    def _flock(self, cleanup: contextlib.ExitStack) -> bool:
+        self.path.mkdir(parents=True, exist_ok=True)
         lock = os.open(self.path, os.O_RDONLY)
         cleanup.callback(os.close, lock)
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise UserError(f"Another trainer is using {self.path}.") from None
-        except OSError as error:
-            log.warning(f"Cannot lock {self.path} against other trainers: {error.strerror}.")
+        except OSError:  # Some network file systems have no locks.
+            return False
+        return True
 
     def _begin(self, run: Description, save_assets: Callable[[Path], object]) -> None:
         require(
@@ -94,8 +106,8 @@ class RunFolder:
         with self._writable():
             FORMAT.write(self._description, run.record(record if resuming else None))
         if not resuming:
-            save_assets(self.path)
-            remote.publish(self.path)
+            with uploading(self.path) as folder:
+                save_assets(folder)
         self.checkpoints.tidy()
 
     def _check_resumable(self, run: Description, record: Record) -> None:

@@ -1,10 +1,12 @@
 """Writes and reads named arrays: the only module that knows Orbax.
 
-They are stored whole and without a layout, so that any machine and any mesh can load them.
+They are stored without a layout, so that any machine and any mesh can load them.
 """
 
+import asyncio
 import contextlib
 import errno
+import json
 import logging
 import os
 import re
@@ -18,7 +20,10 @@ from typing import Any
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
+import tensorstore
 from orbax.checkpoint import checkpoint_managers as policies
+
+from longloom.common.base.buckets import on_disk
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -91,9 +96,19 @@ def write_arrays(folder: Path, arrays: Arrays) -> None:
         writer.save(path / folder.name, dict(arrays))
 
 
-def read_arrays(folder: Path) -> dict[str, np.ndarray]:
-    with _readable(folder) as path, _checkpointer() as reader:
-        return reader.restore(path)
+def read_arrays(folder: Path, names: Collection[str] | None = None) -> dict[str, np.ndarray]:
+    """Reads those that are named, or all."""
+    with on_disk(folder) as local, _readable(local) as path, _checkpointer() as reader:
+        if names is None:
+            return reader.restore(path)
+        wanted = {name: ocp.RestoreArgs(restore_type=np.ndarray) for name in names}
+        some = ocp.args.PyTreeRestore(wanted, restore_args=wanted, partial_restore=True)
+        return reader.restore(path, args=some)
+
+
+def stored_names(folder: Path) -> list[str]:
+    entries = json.loads((folder / "_METADATA").read_bytes())["tree_metadata"].values()
+    return [entry["key_metadata"][0]["key"] for entry in entries]
 
 
 def find_missing(folder: Path) -> str | None:
@@ -144,14 +159,33 @@ def _require_room(folder: Path, *trees: Arrays) -> None:
 
 
 def _alone() -> Any:
-    """One process writes all, so Orbax must not wait for the others."""
+    """Each process writes by itself, so Orbax must not wait for the others."""
     own = jax.process_index()
     return ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own})
 
 
+class _OwnArrays(ocp.type_handlers.NumpyHandler):
+    """Orbax takes a NumPy array to be the same on every host, and writes only the first's."""
+
+    async def serialize(self, values: Any, infos: Any, args: Any = None) -> list[Any]:
+        async def write(value: np.ndarray, info: Any) -> None:
+            await info.await_path_creation()
+            base = {"driver": "file", "path": f"{info.parent_dir / _OWN_STORE}/"}
+            store = {"driver": "ocdbt", "base": base, "path": info.name}
+            spec = {"driver": "zarr", "kvstore": store, "metadata": {"compressor": None}}
+            array = await tensorstore.open(
+                spec, create=True, dtype=value.dtype, shape=value.shape, context=info.ts_context
+            )
+            await array.write(value, can_reference_source_data_indefinitely=True)
+
+        await asyncio.gather(*map(write, values, infos))
+        return []
+
+
 def _handler() -> Any:
     """Orbax's defaults would copy the arrays, and compress them."""
-    as_they_are = ocp.type_handlers.NumpyHandler(deepcopy_host_arrays=False)
+    kind = _OwnArrays if jax.process_index() else ocp.type_handlers.NumpyHandler
+    as_they_are = kind(deepcopy_host_arrays=False)
     types = ocp.type_handlers.create_type_handler_registry(
         (np.ndarray, as_they_are), (jax.Array, ocp.type_handlers.ArrayHandler())
     )

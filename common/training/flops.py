@@ -1,22 +1,24 @@
 """Model FLOPs: the arithmetic that a step needs, whatever more it does. See docs/scaling.md."""
 
+import re
+
 from jax.sharding import Mesh
 
 from longloom.common.training.optimizers import TABLE_AXES
 from longloom.common.training.task import Task
 
-# Dense 16-bit TFLOP/s of one JAX device. The first name that is in the device's kind counts.
+# Dense 16-bit TFLOP/s of one JAX device. The first that matches whole words of its kind counts.
 _PEAKS = {
     "H100 PCIe": 756,
-    "H100 NVL": 835,
-    "H100": 989,
-    "H200": 989,
+    "H[12]00 NVL": 835,
+    "H100|G?H200": 989,
     "A100": 312,
-    "V100": 125,
+    "V100S?": 125,
+    "TPU v4 lite": 138,
     "TPU v4": 275,
-    "TPU v5 lite": 197,
-    "TPU v5": 459,
-    "TPU v6 lite": 918,
+    "TPU v5( lite|e)": 197,
+    "TPU v5p?": 459,
+    "TPU v6( lite|e)": 918,
 }
 
 
@@ -33,4 +35,5 @@ def per_token(task: Task) -> float:
 
 def peak(mesh: Mesh) -> float | None:
     kind = mesh.devices.flat[0].device_kind
-    return next((1e12 * mesh.size * rate for name, rate in _PEAKS.items() if name in kind), None)
+    rates = (rate for name, rate in _PEAKS.items() if re.search(rf"\b({name})\b", kind))
+    return next((1e12 * mesh.size * rate for rate in rates), None)

@@ -109,7 +109,7 @@ class _Loop:
         self._steps: dict[object, Any] = {}
         self._step_seconds: collections.deque[float] = collections.deque([0.0], maxlen=2)
         self._clock = SyncedClock(train_step.mesh, cleanup.enter_context(deferred_signals()))
-        cleanup.callback(folder.checkpoints.wait)
+        cleanup.callback(folder.checkpoints.close)
         self._reporter = NullReporter()
         with processes.together():
             if processes.leads():
@@ -250,15 +250,18 @@ class _Loop:
                 at.best_step, at.best_error, at.evaluations_since_best = at.step, error, 0
 
     def _save(self, wait: bool = False) -> None:
-        at, checkpoints = self._at, self._folder.checkpoints
-        state = processes.gathered(self._state) if at.step > self._saved.step else None
-        with processes.together():
-            if state and processes.leads():
-                once = self._task.frozen if self._task.stores_frozen_once else ()
-                frozen = {name: x for name, x in state.parameters.items() if name in once}
-                others = {name: x for name, x in state.parameters.items() if name not in once}
+        at, state, checkpoints = self._at, self._state, self._folder.checkpoints
+        if at.step > self._saved.step:
+            frozen = {name: state.parameters[name] for name in self._task.frozen}
+            if not (
+                self._task.stores_frozen_once and all(map(processes.is_at_hand, frozen.values()))
+            ):
+                frozen = {}
+            others = {name: x for name, x in state.parameters.items() if name not in frozen}
+            with processes.together():
+                self._folder.check_lease()
                 self._reporter.checkpoint(at.step, others)
-                checkpoints.save(at, others, state.without_weights(), frozen)
-            if wait:
-                checkpoints.wait()
+            checkpoints.save(at, others, state.without_weights(), frozen)
+        if wait:
+            checkpoints.wait()
         self._saved = dataclasses.replace(at)

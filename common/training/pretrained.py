@@ -2,12 +2,12 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from longloom.common.base import settings
+from longloom.common.base.buckets import locate
 from longloom.common.base.checksums import Fingerprint
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike
@@ -42,7 +42,7 @@ class Pretrained:
             return asked
         if asked is None:
             return load_tokenizer(self.tokenizer_name)
-        if Path(self.tokenizer_name, "tokenizer").is_dir():
+        if (locate(self.tokenizer_name) / "tokenizer").is_dir():
             own = load_tokenizer(self.tokenizer_name, clean=asked.clean)
             require(
                 asked.fingerprint == own.fingerprint or not own.has_text,

@@ -10,6 +10,7 @@ from jax.sharding import Mesh
 
 from longloom.common.base.logs import log
 from longloom.common.nn.parameters import Parameters
+from longloom.common.parallel.processes import is_at_hand
 from longloom.common.runs.checkpoints import Position
 from longloom.common.runs.metrics import MetricsLog
 from longloom.common.runs.progress import ProgressDisplay
@@ -70,15 +71,15 @@ class Reporter(NullReporter):
         self._metrics.write(step, "dev", metrics)
 
     def checkpoint(self, step: int, parameters: Parameters) -> None:
-        self._metrics.describe_weights(step, parameters)
+        self._metrics.describe_weights(step, {n: x for n, x in parameters.items() if is_at_hand(x)})
         self._metrics.publish()
 
     def _trace(self, steps_done: int) -> None:
         steps = self._task.config.training.steps
         short = steps and steps - self._first_step <= _STEPS_BEFORE_PROFILE + 1
         if steps_done == (1 if short else _STEPS_BEFORE_PROFILE):
-            folder = self._folder / "profile"
-            self._profile.callback(log.info, f"Saved a trace in {folder}, for XProf or Perfetto.")
+            folder, told = self._metrics.folder / "profile", self._folder / "profile"
+            self._profile.callback(log.info, f"Saved a trace in {told}, for XProf or Perfetto.")
             self._profile.enter_context(jax.profiler.trace(folder, create_perfetto_trace=True))
         elif steps_done == _STEPS_BEFORE_PROFILE + _PROFILED_STEPS or (
             self._first_step + steps_done == steps

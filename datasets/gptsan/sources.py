@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from longloom.common.base import tables
+from longloom.common.base.buckets import BucketPath, locate
 from longloom.common.base.cells import Record, cell_text, plain_name
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike
 from longloom.common.base.logs import log
-from longloom.common.base.remote import local
 from longloom.common.base.sources import Reading, find_sources, table_texts
 from longloom.common.base.tables import Table, suffix_of
 from longloom.common.base.text import TextReader
@@ -36,7 +36,7 @@ def class_numbers(names: Sequence[str]) -> dict[str, int]:
 
 
 def find_classified(source: PathLike, reading: Reading) -> list[Source]:
-    path = local(source)
+    path = locate(source)
     if path.is_file() and suffix_of(path) in _LISTS and reading.field:
         listed = _listed(path, reading)
         if listed:
@@ -110,7 +110,13 @@ def _find_file(name: str, folder: Path) -> list[Path]:
         name = str(Path(name).expanduser())
     names = [name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))]  # For macOS.
     places = [start / spelling for spelling in names for start in (Path(), folder)]
-    return [place for place in places if os.path.isfile(place)]  # noqa: PTH113 (never raises)
+    return [place for place in places if _is_file(place)]
+
+
+def _is_file(path: Path) -> bool:
+    if isinstance(path, BucketPath):
+        return path.is_file()
+    return os.path.isfile(path)  # noqa: PTH113 (never raises)
 
 
 def _file_and_class(record: Record, place: str) -> tuple[str, str]:

@@ -12,6 +12,7 @@ from typing import Self
 
 import numpy as np
 
+from longloom.common.base.buckets import read_range
 from longloom.common.base.errors import UserError, require
 from longloom.common.base.formats import Format
 from longloom.common.base.logs import log
@@ -45,9 +46,7 @@ class Records:
 
     def __getitem__(self, number: int) -> Record:
         file, offset, size, *_ = self.entries[number].tolist()
-        with self.files[file].open("rb") as stream:
-            stream.seek(offset)
-            data = stream.read(size)
+        data = read_range(self.files[file], offset, offset + size)
         try:
             return _parse(data, self.layout.length, self.tokenizer.vocab_size)
         except DamageError as error:

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+from longloom.common.base.buckets import locate
 from longloom.common.base.errors import first_few, require
 from longloom.common.base.files import PathLike, expand
 from longloom.common.base.flags import Flag
 from longloom.common.base.formats import Format
 from longloom.common.base.logs import log
-from longloom.common.base.remote import local
 from longloom.common.base.shard import WHOLE, Shard
 
 MANIFEST = "manifest.json"
@@ -25,7 +25,7 @@ def parse_shard(shard: str | None) -> Shard:
 
 
 def output_folder(output: PathLike, own_shard: Shard) -> Path:
-    folder = local(output)
+    folder = locate(output)
     if own_shard.parts == 1:
         return folder
     others = [
@@ -52,7 +52,7 @@ def dataset_folders(source: PathLike | None) -> list[Path]:
     """Returns the datasets that a folder or a glob names. Raw input names none."""
     if not source:
         return []
-    named = expand(local(source))
+    named = expand(locate(source))
     found = [[x] if (x / MANIFEST).is_file() else sorted(x.glob("shard-*-of-*/")) for x in named]
     return list(itertools.chain(*found)) if all(found) else []
 
@@ -61,7 +61,7 @@ def check_complete(folders: Sequence[Path], source: PathLike, may_lack: bool) ->
     matches = [_NAME.fullmatch(folder.name) for folder in folders]
     names = {(int(x[1]), int(x[2])) for x in matches if x}
     lacking = [f"{i}/{n}" for n in {n for _, n in names} for i in range(n) if (i, n) not in names]
-    if lacking and folders != [local(source)]:
+    if lacking and folders != [locate(source)]:
         fault = f"{source} lacks {len(lacking)} shard(s): {first_few(lacking)}."
         require(may_lack, f"{fault} Write them with --shard, or name one shard's own folder.")
         log.warning(fault)

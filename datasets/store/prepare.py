@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from longloom.common.base.buckets import BucketPath
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike, cached_folder, read_json
 from longloom.common.base.logs import log
@@ -81,4 +82,6 @@ def _identity(file: Path) -> object:
     if not file.is_file():  # A pipe never gives the same text twice.
         return uuid.uuid4()
     status = file.stat()
+    if isinstance(file, BucketPath):
+        return str(file), status
     return str(file.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -11,11 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from longloom.common.base.buckets import BucketPath
 from longloom.common.base.errors import require
 from longloom.common.base.formats import Format
 from longloom.common.base.logs import log
 from longloom.common.base.pickles import load_array
 from longloom.datasets.store.parts import MANIFEST, read_manifests
+from longloom.datasets.store.streaming import StreamedArray
 from longloom.tokenize.load import load_tokenizer
 from longloom.tokenize.tokenizer import Tokenizer
 
@@ -121,7 +123,7 @@ class TokenStore:
         self._indices = [_File.open(folder, manifest["index"]) for folder, manifest in both]
         self._shards = [_File.open(folder, x) for folder, own in both for x in own["shards"]]
         self._starts = np.cumsum([0, *(len(shard.array) for shard in self._shards)])
-        indices = [index.array.reshape(-1, 2) for index in self._indices]
+        indices = [index.array[:].reshape(-1, 2) for index in self._indices]
         firsts = np.cumsum([0, *(index[-1, 0] for index in indices[:-1])])
         if len(indices) > 1:
             indices = [
@@ -173,16 +175,18 @@ def shared_tokenizer(folders: Sequence[Path]) -> Tokenizer:
 
 class _File(NamedTuple):
     path: Path
-    array: np.ndarray
+    array: np.ndarray | StreamedArray
     checksum: int
 
     @classmethod
     def open(cls, folder: Path, entry: dict[str, Any]) -> "_File":
         path = folder / entry["file"]
         require(path.is_file(), f"{path} is missing from its dataset.")
-        array = load_array(path)
+        array: Any = StreamedArray(path) if isinstance(path, BucketPath) else load_array(path)
         require(
             array.shape == (entry["size"],) and array.dtype.kind in "iu",
             f"{path} is damaged: it should hold {entry['size']} whole numbers.",
         )
-        return cls(path, np.asarray(array), entry["crc32"])
+        return cls(
+            path, array if isinstance(array, StreamedArray) else np.asarray(array), entry["crc32"]
+        )

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from longloom.common.base.buckets import downloaded
 from longloom.common.base.errors import require
 from longloom.common.base.pickles import holds_objects, load_array
 from longloom.datasets.store.shards import Encoded
@@ -16,12 +17,12 @@ _SLICE = 1 << 20
 
 def holds_documents(path: Path) -> bool:
     """Looks for a list of documents, which NumPy stores as a matrix if all are as long."""
-    return holds_objects(path) or load_array(path).ndim == 2
+    return holds_objects(path) or load_array(downloaded(path)).ndim == 2
 
 
 def read_array(path: Path, tokenizer: Tokenizer) -> Iterator[Encoded]:
     """A plain row is one document in the ids of `tokenizer`. The ids of a list stand for bytes."""
-    array = load_array(path)
+    array = load_array(downloaded(path))
     require(array.ndim in (1, 2), f"{path} must hold a row of ids, or a list of such rows.")
     is_list = array.dtype.hasobject or array.ndim == 2
     written_by = ByteTokenizer(GPT2_ORDER) if is_list else tokenizer

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from longloom.common.base.buckets import locate
 from longloom.common.base.cache import cache_folder
 from longloom.common.base.files import PathLike
 from longloom.common.base.logs import log
-from longloom.common.base.remote import local
 from longloom.common.base.trees import SourceTree
 from longloom.datasets.store.prepare import is_dataset, open_dataset
 from longloom.datasets.store.shards import SHARD_TOKENS, Encoded, TokenStore, write_shards
@@ -32,7 +32,7 @@ def read_context(source: PathLike | None, tokenizer: Tokenizer, encoding: str) -
     """Returns the documents as one, with a line break after each that lacks it."""
     if source is None:
         return np.empty(0, np.int32)
-    if not isinstance(source, SourceTree) and local(source).is_dir() and not is_dataset(source):
+    if not isinstance(source, SourceTree) and locate(source).is_dir() and not is_dataset(source):
         source = SourceTree(source)
     corpus, parts = Corpus.whole(open_dataset(source, tokenizer, encoding)), []
     for start, stop in zip(corpus.starts, corpus.text_stops, strict=True):

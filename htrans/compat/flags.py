@@ -6,11 +6,11 @@ from pathlib import Path
 
 from longloom.common.base import settings
 from longloom.common.base.bindings import read_bindings
+from longloom.common.base.buckets import locate
 from longloom.common.base.errors import require
 from longloom.common.base.files import PathLike
 from longloom.common.base.flags import Flag, Flags
 from longloom.common.base.logs import log
-from longloom.common.base.remote import local
 from longloom.common.base.resources import packaged
 from longloom.common.base.settings import Settings
 from longloom.common.hardware import Hardware
@@ -77,7 +77,7 @@ def folders(search_paths: str | None) -> list[Path]:
 
 
 def _is_run(path: PathLike) -> bool:
-    return (local(path) / "run.json").exists()
+    return (locate(path) / "run.json").exists()
 
 
 def _meliads_mark(flags: Flags) -> str | None:

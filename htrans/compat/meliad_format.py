@@ -9,10 +9,10 @@ import jax
 import numpy as np
 from flax import serialization, traverse_util
 
+from longloom.common.base.buckets import downloaded, locate
 from longloom.common.base.errors import UserError, require
 from longloom.common.base.files import PathLike
 from longloom.common.base.logs import log
-from longloom.common.base.remote import local
 from longloom.common.nn.parameters import Parameters
 from longloom.common.runs.checkpoints import Position
 from longloom.common.runs.imported import write_imported
@@ -67,7 +67,7 @@ _SLOTS = {
 
 def open_checkpoint(source: PathLike, config: HtransConfig) -> Pretrained:
     """It says nothing of the model's sizes, so `config` must have them."""
-    path = _newest(local(source))
+    path = downloaded(_newest(locate(source)))
 
     def tensors() -> Tensors:
         _, stored, _ = read()

@@ -4,10 +4,10 @@ import json
 from pathlib import Path
 from typing import Any
 
+from longloom.common.base.buckets import locate
 from longloom.common.base.errors import UserError, require, require_choice
 from longloom.common.base.flags import Flag, Flags
 from longloom.common.base.logs import log
-from longloom.common.base.remote import local
 from longloom.common.base.settings import Settings
 from longloom.common.base.text import TextReader
 from longloom.datasets.records import VOCABULARY_FLAG
@@ -76,11 +76,11 @@ def translate(flags: Flags) -> tuple[Flags, Settings]:
         )
     changes: dict[str, Any] = {}
     if flags.parameter_file:
-        flags, changes = _read_parameters(local(flags.parameter_file), flags)
+        flags, changes = _read_parameters(locate(flags.parameter_file), flags)
     if flags.clip_gradients:
         changes["optimizer.clip_norm"] = 0.01
     if flags.ignore_parameters:
-        changes["frozen"] = _read(local(flags.ignore_parameters), list)
+        changes["frozen"] = _read(locate(flags.ignore_parameters), list)
     if as_script and flags.init_from is None:
         # The script's vocabulary is the tokenizer's, and it has no spout unless asked.
         changes = {"model.spout": "none", "model.vocab_size": ModelConfig.vocab_size} | changes

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from longloom.common.nn.rngs import RowRngs
+from longloom.common.nn.tiling import tracing_for
 from tests.spout_lm.small import build, training_noise
 
 X = np.float32(np.random.default_rng(1).normal(size=(3, 64, 16)))
@@ -44,10 +45,12 @@ def served(layer, output, x=X):
     return np.abs(output - bypass(layer, x)).max(axis=-1) > 1e-5
 
 
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
 @pytest.mark.parametrize("shape", [(3, 64), (1, 1), (2, 3)])
-def test_evaluation_drops_nothing_and_ignores_jitter(shape):
+def test_evaluation_drops_nothing_and_ignores_jitter(shape, platform):
     layer, x = switch(jitter=0.9, capacity_factor=0.1), X[: shape[0], : shape[1]]
-    output, routing = run(layer, x, np.ones(shape, bool))
+    with tracing_for(platform):
+        output, routing = run(layer, x, np.ones(shape, bool))
     np.testing.assert_allclose(output, dense(layer, x), atol=1e-5)
     assert routing.dropped == 0
 

@@ -9,13 +9,20 @@ import sys
 import time
 import urllib.request
 
-import openai
 import pytest
 
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as free:
         return free.getsockname()[1]
+
+
+def wait_for_port(port, process):
+    while True:
+        with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+            return
+        assert process.poll() is None
+        time.sleep(0.1)
 
 
 def is_healthy(port):
@@ -30,6 +37,8 @@ def is_healthy(port):
 @contextlib.contextmanager
 def running(command, key="", **environment):
     """Yields OpenAI's client for it, with the server's `process`."""
+    import openai  # It takes a while, and some tests need only a port.
+
     port = free_port()
     words = [*map(str, command), "--host", "127.0.0.1", "--port", str(port)]
     environment = os.environ | {"LONGLOOM_API_KEY": key, **environment}

@@ -29,6 +29,16 @@ def test_word_vectors_agree(folder):
     np.testing.assert_allclose(encoder.vectors(SENTENCES), theirs[2:4].mean(axis=0), atol=1e-4)
 
 
+def test_a_bert_with_only_its_list_of_pieces_agrees(folder, tmp_path):
+    copy = shutil.copytree(folder, tmp_path / "old")
+    ids = json.loads((copy / "tokenizer.json").read_text())["model"]["vocab"]
+    (copy / "vocab.txt").write_text("\n".join(sorted(ids, key=ids.get)) + "\n")
+    (copy / "tokenizer_config.json").write_text('{"do_lower_case": false}')
+    (copy / "tokenizer.json").unlink()
+    old, new = (Encoder(x, Hardware().build_mesh(0)) for x in (copy, folder))
+    np.testing.assert_array_equal(old.vectors(SENTENCES), new.vectors(SENTENCES))
+
+
 def test_every_word_of_a_sentence_beyond_the_positions_gets_a_vector(folder):
     encoder = Encoder(folder, Hardware().build_mesh(0))
     forms = [form for words in SENTENCES for form in words] + ["\u200b", "a" * 90]

@@ -7,6 +7,8 @@ py_tests(
         "families.py",
     ],
     tags = {
+        "bucket_test": "slow",
+        "check_test": "slow",
         "far_context_test": "slow",
         "faults_test": "slow",
         "full_size_test": "slow",
@@ -16,6 +18,7 @@ py_tests(
     },
     deps = [
         "//common",
+        "//common:check",
         "//gpt2_qa",
         "//htrans",
         "//reformer",

@@ -40,7 +40,7 @@ class Slots:
         def compiled(function: Any, *donated: int) -> Any:
             return compiling.jit(function, model.mesh, donate_argnums=donated, out_shardings=whole)
 
-        self._empty = compiled(lambda p: model.network(p).empty_cache(1, self._capacity))
+        self._empty = compiled(self._empty_cache)
         self._read = compiled(self._read_chunk, 2)
         self._logits = compiled(lambda p, x: cast(PaddedNetwork, model.network(p)).logits(x[0]))
         self._decode_one = compiled(self._decode, 2)
@@ -130,6 +130,11 @@ class Slots:
             elif self._filled[slot] >= self._capacity:
                 self._stack = self._insert(self._stack, slot, self._empty(self._parameters))
                 self._filled[slot] = 0
+
+    def _empty_cache(self, parameters: Parameters) -> Any:
+        """JAX would compile again once a weakly typed array has been written to."""
+        cache = self._model.network(parameters).empty_cache(1, self._capacity)
+        return jax.tree.map(lambda x: jnp.asarray(x, x.dtype), cache)
 
     def _read_chunk(self, parameters: Parameters, ids: Array, cache: Any) -> tuple[Any, Any]:
         network = self._model.network(parameters)

@@ -1,14 +1,19 @@
 """The parts of scaling that need no trainer. tests/trainers has the rest."""
 
+import subprocess
+import sys
+from types import SimpleNamespace
+
 import jax
 import numpy as np
 import pytest
 from jax.sharding import AbstractMesh
 
 from longloom.common.base.errors import UserError
-from longloom.common.hardware import Hardware
-from longloom.common.nn import fused_attention, layers
+from longloom.common.hardware import Hardware, explain_out_of_memory
 from longloom.common.parallel import meshes, processes
+from longloom.common.training import flops
+from tests.support.servers import free_port
 
 
 @pytest.mark.parametrize(
@@ -50,14 +55,33 @@ def test_jax_looks_for_a_cluster_only_when_asked(monkeypatch):
     assert calls[0]["coordinator_bind_address"] == "127.0.0.1:1"
 
 
-@pytest.mark.parametrize(("implementation", "used"), [("cudnn", False), ("xla", True)])
-def test_fused_attention_agrees_or_gives_way(monkeypatch, implementation, used):
-    q, k, v = jax.random.normal(jax.random.key(0), (3, 2, 2, 4, 8), "bfloat16")
-    visible = np.tri(4, dtype=bool)[None, None]
-    plain = layers.attend(q, k, v, visible)
-    monkeypatch.setattr(fused_attention, "_PLATFORM", "cpu")
-    monkeypatch.setattr(fused_attention, "_IMPLEMENTATION", implementation)
-    fused_attention._compiles.cache_clear()
-    fused = jax.jit(layers.attend)(q, k, v, visible)
-    assert fused_attention.applies(q, k) == used
-    np.testing.assert_allclose(np.float32(fused), np.float32(plain), atol=0.03)
+def test_a_process_that_waits_in_vain_ends_with_a_message():
+    joining = f"p._PATIENCE_SECONDS = 1; p.join('127.0.0.1:{free_port()}', 2, 0)"
+    program = f"from longloom.common.parallel import processes as p; {joining}"
+    result = subprocess.run([sys.executable, "-P", "-c", program], capture_output=True, text=True)
+    assert result.returncode == 2 and "Not all processes met" in result.stderr
+
+
+def test_running_out_of_memory_is_explained_whatever_its_kind():
+    with (
+        pytest.raises(UserError, match=r"out of memory. Use less"),
+        explain_out_of_memory("Use less"),
+    ):
+        raise ValueError("RESOURCE_EXHAUSTED: while allocating")
+
+
+@pytest.mark.parametrize(
+    ("kind", "rate"),
+    [
+        ("NVIDIA H100 80GB HBM3", 989),
+        ("NVIDIA A100-SXM4-40GB", 312),
+        ("NVIDIA RTX A1000", None),
+        ("TPU v5e", 197),
+        ("TPU v5 lite", 197),
+        ("TPU v5p", 459),
+        ("TPU v6e", 918),
+    ],
+)
+def test_a_chip_is_known_by_its_kind(kind, rate):
+    mesh = SimpleNamespace(size=2, devices=np.array([SimpleNamespace(device_kind=kind)]))
+    assert flops.peak(mesh) == (rate and 2e12 * rate)

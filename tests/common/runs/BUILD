@@ -2,5 +2,8 @@ load("//tools:python.bzl", "py_tests")
 
 py_tests(
     name = "runs",
-    deps = ["//common/runs"],
+    deps = [
+        "//common:hardware",
+        "//common/runs",
+    ],
 )
