@@ -301,7 +301,8 @@ class Checkpoints:
 
 def _read(trees: list[Path], layout: Any) -> dict[str, Any]:
     names = {tree: stored_arrays.stored_names(tree) for tree in trees}
-    found, stored = pieces.Pieces(itertools.chain(*names.values()), layout or {}), {}
+    found = pieces.Pieces(itertools.chain(*names.values()), layout or {})
+    stored: dict[str, np.ndarray] = {}
     for tree, own in names.items():
         if needed := list(filter(found.is_needed, own)):
             stored |= stored_arrays.read_arrays(tree, None if needed == own else needed)

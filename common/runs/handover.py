@@ -49,7 +49,7 @@ class Collector:
 
     def collect(self, checkpoint: Path, staged: Path) -> dict[str, int]:
         """Moves the other processes' files into `staged`, and returns their checksums."""
-        sums = {}
+        sums: dict[str, int] = {}
         for process in range(1, jax.process_count()):
             part = _part(checkpoint, process)
             while part not in checkpoint.parent.iterdir():  # NFS refreshes what is listed.

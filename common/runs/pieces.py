@@ -19,7 +19,7 @@ Box = tuple[tuple[int, int], ...]
 
 def own_pieces(arrays: Mapping[str, Any]) -> dict[str, Any]:
     """Returns what this process is to store. Over all processes, that is every value once."""
-    pieces = {}
+    pieces: dict[str, Any] = {}
     for name, x in arrays.items():
         if processes.is_at_hand(x):
             pieces |= {name: x} if processes.leads() else {}

@@ -2,11 +2,10 @@
 
 import functools
 import io
-from pathlib import Path
 
 import numpy as np
 
-from longloom.common.base.buckets import read_range
+from longloom.common.base.buckets import BucketPath
 from longloom.common.base.errors import UserError, require
 
 _HEADER_BYTES = 1024
@@ -14,8 +13,8 @@ _BLOCK_BYTES, _KEPT_BLOCKS = 1 << 17, 1024
 
 
 class StreamedArray:
-    def __init__(self, path: Path):
-        self._path, header = path, io.BytesIO(read_range(path, 0, _HEADER_BYTES))
+    def __init__(self, path: BucketPath):
+        self._path, header = path, io.BytesIO(path.read_bytes(0, _HEADER_BYTES))
         try:
             np.lib.format.read_magic(header)
             self.shape, _, self.dtype = np.lib.format.read_array_header_1_0(header)
@@ -31,7 +30,7 @@ class StreamedArray:
     def __getitem__(self, span: slice) -> np.ndarray:
         start, stop = (self._start + i * self.dtype.itemsize for i in span.indices(len(self))[:2])
         if stop - start > _BLOCK_BYTES:
-            return np.frombuffer(read_range(self._path, start, stop), self.dtype)
+            return np.frombuffer(self._path.read_bytes(start, stop), self.dtype)
         firsts = range(start - start % _BLOCK_BYTES, stop, _BLOCK_BYTES)
         data = b"".join(_block(self, first) for first in firsts)
         return np.frombuffer(data[start % _BLOCK_BYTES :][: stop - start], self.dtype)
@@ -40,4 +39,4 @@ class StreamedArray:
 @functools.lru_cache(_KEPT_BLOCKS)
 def _block(array: StreamedArray, start: int) -> bytes:
     """Rows that follow each other, as a lane's do, share a request."""
-    return read_range(array._path, start, min(start + _BLOCK_BYTES, array._size))
+    return array._path.read_bytes(start, min(start + _BLOCK_BYTES, array._size))
