@@ -50,6 +50,8 @@ def releasing(run: Callable[..., Result], layer: Any, *inputs: Any) -> Result:
 def after(tree: Tree, earlier: Any) -> Tree:
     """Returns the same values, which XLA can neither compute before `earlier` nor reuse."""
     zero = sum(0 * x[(0,) * x.ndim] for x in jax.tree.leaves(earlier) if _is_float(x))
+    # XLA cannot fuse through a collective. It would otherwise copy all that leads to `zero`.
+    zero = jax.lax.pmax(jnp.float32(zero), jax.sharding.get_abstract_mesh().manual_axes)
     return jax.tree.map(lambda x: x + jnp.asarray(zero, x.dtype) if _is_float(x) else x, tree)
 
 
