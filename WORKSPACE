@@ -19,7 +19,7 @@ conda_program(
     version = "8",
 )
 
-# The judge of GGUF exports. Only the tests that name it fetch it.
+# The judge of GGUF exports, and the peer in decoding. Only targets that name it fetch it.
 conda_program(
     name = "llama_server",
     package = "llama.cpp",

@@ -1,5 +1,7 @@
 load("//tools:python.bzl", "py_binary", "py_library")
 
+LLAMA_CPP = {"@llama_server//:path": "LONGLOOM_LLAMA_SERVER"}
+
 py_library(
     name = "workloads",
     srcs = glob(["*.py"]),
@@ -38,13 +40,14 @@ py_library(
     py_binary(
         name = name,
         srcs = [{"tokenize": "japanese"}.get(name, name) + ".py"],
-        programs = {"@peers//:path": "LONGLOOM_PEER_PYTHON"},
+        programs = {"@peers//:path": "LONGLOOM_PEER_PYTHON"} | (LLAMA_CPP if name in ("all", "decoding") else {}),
         tags = ["manual"],
         deps = [":workloads"],
     )
     for name in [
         "accelerator",
         "all",
+        "decoding",
         "gpt2_qa",
         "pipeline",
         "reformer",

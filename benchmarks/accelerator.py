@@ -6,7 +6,6 @@ The models start from random weights, so that nothing is downloaded.
 """
 
 import json
-import os
 import random
 import statistics
 import string
@@ -16,7 +15,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from longloom.benchmarks.side_by_side import books, test_data
+from longloom.benchmarks.side_by_side import books, peer_script, test_data
 from longloom.common.base.errors import require_choice
 from longloom.common.base.flags import Flag, Flags, run_tool, write_json
 from longloom.common.runs.metrics import METRICS_FILE, read_rows
@@ -75,11 +74,8 @@ def ours(name: str, folder: Path) -> dict[str, Any]:
 
 
 def pytorch(compiled: bool) -> dict[str, Any]:
-    script = Path(__file__).parent / "peers" / "gpt2_autocast.py"
     workload = json.dumps({**_GPT2, "compiled": compiled})
-    output = subprocess.check_output(
-        [os.environ["LONGLOOM_PEER_PYTHON"], script, workload, str(_STEPS)]
-    )
+    output = subprocess.check_output(peer_script("gpt2_autocast.py", workload, str(_STEPS)))
     seconds = statistics.median(json.loads(output.splitlines()[-1])[_WARM_UP:])
     return {"tokens_per_second": _GPT2["rows"] * _GPT2["length"] / seconds}
 

@@ -1,4 +1,4 @@
-"""Runs every workload against its peers, and prints one table. It takes about half an hour.
+"""Runs every workload against its peers, and prints one table. It takes most of an hour.
 
 LONGLOOM_TEST_DATA=DIR ./bazel run //benchmarks:all -- --json results.json
 """
@@ -15,7 +15,16 @@ from typing import Any
 
 import jax
 
-from longloom.benchmarks import gpt2_qa, htrans, japanese, pipeline, reformer, spout_lm, tagger
+from longloom.benchmarks import (
+    decoding,
+    gpt2_qa,
+    htrans,
+    japanese,
+    pipeline,
+    reformer,
+    spout_lm,
+    tagger,
+)
 from longloom.benchmarks.side_by_side import Comparison
 from longloom.common.base.errors import require_choice
 from longloom.common.base.files import write_atomically
@@ -26,6 +35,7 @@ FLAGS = [
     Flag("json", str, "A file for the rows of the table."),
     Flag("only", list, "A workload to run. May be repeated. Default: all.", []),
     Flag("rounds", int, "Processes for each contestant, in turn. The first has a cold cache.", 2),
+    Flag("profile", bool, "Run our side once more, and show where its time goes.", False),
     Flag("peak", bool, "Only print the device's rate in a large matrix product.", False),
 ]
 _COLUMNS = {
@@ -39,7 +49,9 @@ _COLUMNS = {
     "share_of_peak": ("of peak", "{:.0%}"),
     "cold_seconds": ("cold, s", "{:.1f}"),
     "warm_seconds": ("warm, s", "{:.1f}"),
+    "peer_warm_seconds": ("peer's", "{:.1f}"),
 }
+_BFLOAT16 = "gpt2_pairs_bfloat16"
 
 
 def matmul_peak() -> float:
@@ -52,11 +64,17 @@ def matmul_peak() -> float:
     return 2 * size**3 / min(seconds)
 
 
+def multiplies_bfloat16() -> bool:
+    """Whether the processor has AMX or AVX-512 BF16."""
+    features = Path("/proc/cpuinfo")
+    return features.exists() and "_bf16" in features.read_text()
+
+
 def table(rows: list[dict[str, Any]]) -> str:
-    lines = [f"{'':14}" + "".join(f"{title:>10}" for title, _ in _COLUMNS.values())]
+    lines = [f"{'':20}" + "".join(f"{title:>10}" for title, _ in _COLUMNS.values())]
     for row in rows:
         cells = ("" if row[x] is None else form.format(row[x]) for x, (_, form) in _COLUMNS.items())
-        lines.append(f"{row['workload']:14}" + "".join(f"{cell:>10}" for cell in cells))
+        lines.append(f"{row['workload']:20}" + "".join(f"{cell:>10}" for cell in cells))
     return "\n".join(lines)
 
 
@@ -67,14 +85,17 @@ def main(flags: Flags) -> None:
     workloads: dict[str, Callable[[int], Comparison]] = {
         "reformer": reformer.measure,
         "htrans": htrans.measure,
-        "gpt2_pairs": gpt2_qa.measure_training,
-        "gpt2_generate": gpt2_qa.measure_decoding,
+        "gpt2_pairs": gpt2_qa.measure_pairs,
+        _BFLOAT16: lambda rounds: gpt2_qa.measure_pairs(rounds, dtype="bfloat16"),
+        "lora_chat": gpt2_qa.measure_lora,
+        "gpt2_generate": decoding.measure,
+        "gpt2_generate_int8": lambda rounds: decoding.measure(rounds, int8=True),
         "spout_lm": spout_lm.measure,
         "tagger": lambda rounds: tagger.measure(rounds, models["tagger"]),
         "pipeline": lambda rounds: pipeline.measure(rounds, models["pipeline"]),
         "tokenize": japanese.measure,
     }
-    names = flags.only or list(workloads)
+    names = flags.only or [x for x in workloads if x != _BFLOAT16 or multiplies_bfloat16()]
     for name in names:
         require_choice("--only", name, workloads)
     trainers = {"tagger": tagger.trained, "pipeline": pipeline.trained}
@@ -84,6 +105,8 @@ def main(flags: Flags) -> None:
     with tempfile.TemporaryDirectory() as os.environ["LONGLOOM_CACHE"]:
         for name in names:
             comparison = workloads[name](flags.rounds)
+            if flags.profile:
+                comparison.ours.profile()
             log.info(f"\n{name}\n{comparison}\n")
             rows.append({"workload": name, **comparison.row(peak)})
     print(f"{table(rows)}\n\nThe matmul peak is {peak / 1e9:,.0f} GFLOP/s.")

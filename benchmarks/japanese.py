@@ -9,7 +9,15 @@ import sys
 import time
 from pathlib import Path
 
-from longloom.benchmarks.side_by_side import Comparison, Contestant, compare, peer, test_data, timed
+from longloom.benchmarks.side_by_side import (
+    Comparison,
+    Contestant,
+    compare,
+    peer,
+    peer_script,
+    test_data,
+    timed,
+)
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.tokenize.load import load_tokenizer
 
@@ -44,11 +52,10 @@ def works() -> list[Path]:
 
 def measure(rounds: int) -> Comparison:
     folder, files, cores = test_data() / "ja_vocab", works(), os.sched_getaffinity(0)
-    script = Path(__file__).parent / "peers" / "swe_transformers.py"
-    python = os.environ["LONGLOOM_PEER_PYTHON"]
+    theirs = peer_script("swe_transformers.py", folder, str(_PASSES), *files)
     contestants = [
         ours("Longloom, SWE", "ja-swe36k.txt"),
-        peer("Transformers, SWE", [python, script, folder, str(_PASSES), *files], _PASSES),
+        peer("Transformers, SWE", theirs, _PASSES),
     ]
     extras = [
         ours("Longloom, BPE", "ja-bpe.txt"),

@@ -2,16 +2,15 @@
 
     LONGLOOM_TEST_DATA=DIR ./bazel run //benchmarks:pipeline
 
-The first run trains both pipelines, which takes about twenty minutes, and keeps them.
+The first run trains both pipelines, briefly, and keeps them.
 """
 
-import os
 import sys
 import tempfile
 from pathlib import Path
 
 from longloom.benchmarks.side_by_side import Comparison, compare, peer, timed
-from longloom.benchmarks.tagger import our_model, treebank, udpipe_model
+from longloom.benchmarks.tagger import our_model, treebank, udpipe, udpipe_model
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.tagger.conllu import read_sentences
 from longloom.tagger.raw.writing import text_of
@@ -22,12 +21,11 @@ FLAGS = [
     Flag("workdir", str, "A run of --preset full on EWT."),
 ]
 _TIMES, _PASSES = 10, 2
-_SCRIPT = Path(__file__).parent / "peers" / "pipeline_udpipe.py"
 
 
 def trained(workdir: str | None = None) -> tuple[Path, Path]:
     """Returns our run folder and UDPipe's model."""
-    return Path(workdir or our_model("full", "--minutes=12")), udpipe_model(_SCRIPT)
+    return Path(workdir or our_model("full", "--minutes=3")), udpipe_model("pipeline")
 
 
 def measure(rounds: int, models: tuple[Path, Path]) -> Comparison:
@@ -36,10 +34,9 @@ def measure(rounds: int, models: tuple[Path, Path]) -> Comparison:
         source = Path(folder, "test.txt")
         source.write_text(("".join(map(text_of, test.tokens())) + "\n\n") * _TIMES)
         ours = [sys.executable, "-P", "-m", "longloom.benchmarks.tagger", f"--alone={source}"]
-        theirs = [os.environ["LONGLOOM_PEER_PYTHON"], _SCRIPT, "run", models[1], source]
         contestants = [
             timed("Longloom", [*ours, f"--workdir={models[0]}"], _PASSES),
-            peer("UDPipe 1", [*map(str, theirs), "1"], 1),
+            peer("UDPipe 1", udpipe("run", "pipeline", models[1], source), 1),
         ]
         return compare(contestants, _TIMES * sum(test.lengths), rounds, unit="words")
 

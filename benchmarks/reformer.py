@@ -6,11 +6,17 @@ Our side is the real trainer, from reading text to saving. docs/performance.md h
 """
 
 import json
-import os
 import sys
 from pathlib import Path
 
-from longloom.benchmarks.side_by_side import Comparison, Contestant, compare, peer, trainer
+from longloom.benchmarks.side_by_side import (
+    Comparison,
+    Contestant,
+    compare,
+    peer,
+    peer_script,
+    trainer,
+)
 from longloom.common.base.errors import require
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.reformer.presets import preset
@@ -50,17 +56,17 @@ def workload(length: int) -> str:
 
 def measure(rounds: int, steps: int = 2, length: int = 65_536) -> Comparison:
     require(length > 0 and length % 2048 == 0, "--sequence_length must be a multiple of 2,048.")
-    torch_python, shape = os.environ["LONGLOOM_PEER_PYTHON"], workload(length)
-    transformers: list[str | Path] = [torch_python, _PEERS / "reformer_transformers.py", shape]
+    shape = workload(length)
+    transformers = peer_script("reformer_transformers.py", shape, str(steps + 1))
     trax: list[str | Path] = [sys.executable, _PEERS / "reformer_trax.py", shape]
     contestants = [
-        ours("strict", length, steps),
-        peer("Transformers", [*transformers, str(steps + 1)], steps),
-        peer("Transformers, chunked feed-forward", [*transformers, str(steps + 1), "2048"], steps),
         ours("trax", length, steps),
+        peer("Transformers", [*transformers, "eager"], steps),
+        peer("Transformers, chunked feed-forward", [*transformers, "chunked"], steps),
+        peer("Transformers, compiled", [*transformers, "compiled"], steps),
         peer("Trax", [*trax, str(steps + 2)], steps),  # It compiles in each of two first steps.
     ]
-    return compare(contestants, length, rounds)
+    return compare(contestants, length, rounds, [ours("strict", length, steps)])
 
 
 def main(flags: Flags) -> None:

@@ -16,6 +16,8 @@ from longloom.benchmarks.profile import shares
 from longloom.common.base.errors import UserError, require
 from longloom.common.base.logs import log
 
+FIRST_OUTPUT = "First output."
+"""A contestant that is no trainer of ours may print this as its first line."""
 _PEAK_MEMORY = sys.executable, "-P", Path(__file__).with_name("peak_memory.py")
 
 
@@ -31,12 +33,14 @@ class Contestant:
     seconds: list[float] = dataclasses.field(default_factory=list)
     peak_bytes: int = 0
     first_steps: list[float] = dataclasses.field(default_factory=list)
-    """For each process of one of our trainers, the seconds until its first step was done."""
+    """For each process, the seconds until its first step was done, or its first output made."""
     flops: list[float] = dataclasses.field(default_factory=list)
     time_shares: dict[str, float] = dataclasses.field(default_factory=dict)
 
     def profile(self) -> None:
         """Runs once more, since a trace slows the steps."""
+        if not self.takes_profile:
+            return
         with tempfile.TemporaryDirectory() as name:
             command = [*self.command(Path(name)), "--profile"]
             subprocess.run(command, cwd=name, capture_output=True, check=True)
@@ -49,9 +53,9 @@ class Contestant:
             with (folder / "out").open("w") as out, (folder / "err").open("w") as err:
                 process = subprocess.Popen(command, stdout=out, stderr=err)
             metrics, start = folder / "run" / "metrics.jsonl", time.monotonic()
-            while not metrics.exists() and process.poll() is None:
-                time.sleep(0.1)
-            self.first_steps += [time.monotonic() - start] * metrics.exists()
+            while not _has_begun(folder) and process.poll() is None:
+                time.sleep(0.05)
+            self.first_steps += [time.monotonic() - start] * _has_begun(folder)
             if process.wait():
                 raise UserError(f"{self.name} failed:\n{(folder / 'err').read_text()[-3000:]}")
             seconds = self.read_seconds(folder, (folder / "out").read_text())
@@ -60,6 +64,11 @@ class Contestant:
             peak = int((folder / "peak").read_text())
         self.seconds, self.peak_bytes = self.seconds + seconds, max(self.peak_bytes, peak)
         log.info(f"{self.name}: {statistics.median(seconds):.2f} s a step, {peak / 2**30:.2f} GiB")
+
+
+def _has_begun(folder: Path) -> bool:
+    has_metrics = (folder / "run" / "metrics.jsonl").exists()
+    return has_metrics or (folder / "out").read_text().startswith(FIRST_OUTPUT)
 
 
 def trainer(name: str, family: str, flags: Sequence[str], steps: int) -> Contestant:
@@ -87,6 +96,11 @@ def timed(name: str, command: Sequence[str | Path], steps: int) -> Contestant:
 
 def peer(name: str, command: Sequence[str | Path], steps: int) -> Contestant:
     return dataclasses.replace(timed(name, command, steps), is_peer=True)
+
+
+def peer_script(name: str, *arguments: str | Path) -> list[str | Path]:
+    """Returns the command that runs a file of peers/ in the peers' environment."""
+    return [os.environ["LONGLOOM_PEER_PYTHON"], Path(__file__).parent / "peers" / name, *arguments]
 
 
 def test_data() -> Path:
@@ -117,20 +131,26 @@ class Comparison:
     work: float
     unit: str
 
+    @property
+    def ours(self) -> Contestant:
+        return next(c for c in self.contestants if not c.is_peer)
+
     def row(self, peak_flops: float) -> dict[str, Any]:
-        ours = next(c for c in self.contestants if not c.is_peer)
+        ours, peer = self.ours, _fastest_peer(self.contestants)
         return {
             "unit": self.unit,
             "rate": self.work / _median(ours),
             "slowest": self.work / max(ours.seconds),
             "fastest": self.work / min(ours.seconds),
-            "peer": self._peer.name,
-            "ratio": _median(self._peer) / _median(ours),
+            "peer": peer.name,
+            "peer_rate": self.work / _median(peer),
+            "ratio": _median(peer) / _median(ours),
             "peak_gib": ours.peak_bytes / 2**30,
-            "peer_peak_gib": self._peer.peak_bytes / 2**30,
+            "peer_peak_gib": peer.peak_bytes / 2**30,
             "share_of_peak": statistics.median(ours.flops) / peak_flops if ours.flops else None,
             "cold_seconds": ours.first_steps[0] if ours.first_steps else None,
             "warm_seconds": ours.first_steps[-1] if ours.first_steps[1:] else None,
+            "peer_warm_seconds": peer.first_steps[-1] if peer.first_steps[1:] else None,
             "time_shares": ours.time_shares,
         }
 
@@ -139,19 +159,17 @@ class Comparison:
         lines = [f"{'':36}{titles}"]
         for c in self.contestants:
             places = 0 if self.work / _median(c) > 100 else 2
-            seconds, ratio = (
-                (_median(c), max(c.seconds), min(c.seconds)),
-                _median(self._peer) / _median(c),
-            )
+            seconds = _median(c), max(c.seconds), min(c.seconds)
+            ratio = _median(_fastest_peer(self.contestants)) / _median(c)
             rates = "".join(f"{self.work / s:9,.{places}f}" for s in seconds)
             lines.append(f"{c.name:36}{rates}{ratio:7.2f}{c.peak_bytes / 2**30:10.2f}")
         for c in (c for c in self.contestants if c.time_shares):
             lines.append(", ".join(f"{kind} {share:.0%}" for kind, share in c.time_shares.items()))
         return "\n".join(lines)
 
-    @property
-    def _peer(self) -> Contestant:
-        return min((c for c in self.contestants if c.is_peer), key=_median)
+
+def _fastest_peer(contestants: Sequence[Contestant]) -> Contestant:
+    return min((c for c in contestants if c.is_peer), key=_median)
 
 
 def _median(contestant: Contestant) -> float:
@@ -165,11 +183,11 @@ def compare(
     extras: Sequence[Contestant] = (),
     unit: str = "tokens",
 ) -> Comparison:
-    """The contestants run once in each round, and the extras once. Ours is then profiled."""
+    """All run in the first round, and only our contestants and the fastest peer in later ones."""
     require(rounds > 0, "--rounds must be at least 1.")
-    for contestant in [*contestants] * rounds + [*extras]:
+    for contestant in [*contestants, *extras]:
         contestant.run()
-    ours = next(c for c in contestants if not c.is_peer)
-    if ours.takes_profile:
-        ours.profile()
+    for _ in range(rounds - 1):
+        for contestant in [*(c for c in contestants if not c.is_peer), _fastest_peer(contestants)]:
+            contestant.run()
     return Comparison([*contestants, *extras], work, unit)

@@ -4,7 +4,6 @@ LONGLOOM_TEST_DATA=DIR ./bazel run //benchmarks:spout_lm
 """
 
 import json
-import os
 import statistics
 import tempfile
 import time
@@ -15,7 +14,14 @@ import jax
 import numpy as np
 from flax import nnx
 
-from longloom.benchmarks.side_by_side import Comparison, compare, peer, test_data, trainer
+from longloom.benchmarks.side_by_side import (
+    Comparison,
+    compare,
+    peer,
+    peer_script,
+    test_data,
+    trainer,
+)
 from longloom.common import hardware
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.nn.rngs import RowRngs
@@ -81,7 +87,6 @@ def measure(rounds: int, steps: int = 8) -> Comparison:
     theirs = {name: _SIZES[own] for name, (own, _) in HUGGING_FACE_FIELDS.items() if own in _SIZES}
     theirs |= {"d_spout": 0, "max_position_embeddings": _LENGTH}
     theirs["expert_capacity"] = ModelConfig(experts=_SIZES["experts"]).capacity(_LENGTH)
-    script = Path(__file__).parent / "peers" / "spout_transformers.py"
     with tempfile.TemporaryDirectory() as folder:
         write_batches(Path(folder), ControlTokenizer(load_tokenizer(vocabulary)), steps + 1)
         ours = [f"--gin_param=model.{name}={size}" for name, size in _SIZES.items()]
@@ -89,13 +94,11 @@ def measure(rounds: int, steps: int = 8) -> Comparison:
         ours += [f"--tokenizer={vocabulary}", f"--batch_size={_ROWS}", "--optimizer=adamw"]
         ours += ["--learning_rate=1e-4", "--gin_param=optimizer.clip_norm=None"]
         arguments = json.dumps(theirs), f"{folder}/rows.npz", str(steps + 1)
+        transformers = peer_script("spout_transformers.py", *arguments)
         contestants = [
             trainer("Longloom", "spout_lm", ours, steps),
-            peer(
-                "Transformers",
-                [os.environ["LONGLOOM_PEER_PYTHON"], script, *arguments],
-                steps,
-            ),
+            peer("Transformers", [*transformers, "eager"], steps),
+            peer("Transformers, compiled", [*transformers, "compiled"], steps),
         ]
         return compare(contestants, _ROWS * _LENGTH, rounds)
 

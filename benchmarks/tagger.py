@@ -2,18 +2,24 @@
 
     LONGLOOM_TEST_DATA=DIR ./bazel run //benchmarks:tagger
 
-The first run trains both taggers, which takes about a quarter of an hour, and keeps them.
+The first run trains both taggers, briefly, and keeps them.
 """
 
 import json
-import os
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-from longloom.benchmarks.side_by_side import Comparison, compare, peer, test_data, timed
+from longloom.benchmarks.side_by_side import (
+    Comparison,
+    compare,
+    peer,
+    peer_script,
+    test_data,
+    timed,
+)
 from longloom.common.base.files import cached_folder
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.base.settings import flatten
@@ -28,7 +34,7 @@ FLAGS = [
     Flag("alone", str, "Only time --workdir on this file, and print each pass's seconds."),
 ]
 _TIMES, _PASSES = 10, 2
-_SCRIPT = Path(__file__).parent / "peers" / "tagger_udpipe.py"
+_SCRIPT = Path(__file__).parent / "peers" / "udpipe_models.py"
 
 
 def treebank(split: str) -> Path:
@@ -46,27 +52,30 @@ def time_alone(workdir: str, source: str) -> list[float]:
 
 
 def our_model(name: str, *flags: str) -> Path:
-    """Trains a preset on EWT, once."""
+    """Trains a preset on EWT, once. Longer training would not make it slower."""
 
     def train(folder: Path) -> None:
         data = f"--train={treebank('train')}", f"--dev={treebank('dev')}", f"--workdir={folder}"
         command = [sys.executable, "-P", "-m", "longloom.tagger.train", f"--preset={name}"]
         subprocess.run([*command, *flags, *data], stdout=sys.stderr, check=True)
 
-    return cached_folder("benchmarks", flatten(preset(name)), train)
+    return cached_folder("benchmarks", [flatten(preset(name)), flags], train)
 
 
-def udpipe_model(script: Path) -> Path:
+def udpipe(*arguments: str | Path) -> list[str | Path]:
+    return peer_script(_SCRIPT.name, *arguments)
+
+
+def udpipe_model(job: str) -> Path:
     def train(folder: Path) -> None:
-        python = os.environ["LONGLOOM_PEER_PYTHON"]
-        subprocess.run([python, script, "train", folder / "model", treebank("train")], check=True)
+        subprocess.run(udpipe("train", job, folder / "model", treebank("train")), check=True)
 
-    return cached_folder("benchmarks", script.read_text(), train) / "model"
+    return cached_folder("benchmarks", [job, _SCRIPT.read_text()], train) / "model"
 
 
 def trained(workdir: str | None = None) -> tuple[Path, Path]:
     """Returns our run folder and UDPipe's model."""
-    return Path(workdir or our_model("default")), udpipe_model(_SCRIPT)
+    return Path(workdir or our_model("default", "--minutes=1")), udpipe_model("tagger")
 
 
 def measure(rounds: int, models: tuple[Path, Path]) -> Comparison:
@@ -75,10 +84,9 @@ def measure(rounds: int, models: tuple[Path, Path]) -> Comparison:
         source = Path(folder, "test.conllu")
         source.write_bytes(treebank("test").read_bytes() * _TIMES)
         ours = [sys.executable, "-P", "-m", "longloom.benchmarks.tagger", f"--alone={source}"]
-        theirs = [os.environ["LONGLOOM_PEER_PYTHON"], _SCRIPT, "tag", models[1], source]
         contestants = [
             timed("Longloom", [*ours, f"--workdir={models[0]}"], _PASSES),
-            peer("UDPipe 1", [*map(str, theirs), "1"], 1),  # Its one pass takes a minute.
+            peer("UDPipe 1", udpipe("run", "tagger", models[1], source), 1),
         ]
         return compare(contestants, words, rounds, unit="words")
 

@@ -15,6 +15,7 @@ from longloom.common.base.logs import ThrottledLog, log
 from longloom.common.cli.evaluate import run_evaluate
 from longloom.common.cli.family import Arguments
 from longloom.common.cli.generate import DECODING_FLAGS, sampling_from_flags
+from longloom.common.cli.load import QUANTIZE_FLAG
 from longloom.common.hardware import explain_out_of_memory
 from longloom.common.language.generation import generate
 from longloom.common.language.sampling import Sampling
@@ -31,6 +32,7 @@ from longloom.gpt2_qa.scoring import PairScorer
 
 FLAGS = [
     Flag("predictions", str, "A new JSON Lines file of each source, prediction and references."),
+    QUANTIZE_FLAG,
     *DECODING_FLAGS,
     *ANSWERING_FLAGS,
 ]

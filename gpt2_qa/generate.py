@@ -11,7 +11,13 @@ from collections.abc import Callable
 from longloom.common.base.errors import require
 from longloom.common.base.flags import Flag, Flags, write_json, write_result
 from longloom.common.base.logs import log
-from longloom.common.cli.generate import Printer, read_prompts, run_generate, sampling_from_flags
+from longloom.common.cli.generate import (
+    DRAFT_FLAG,
+    Printer,
+    read_prompts,
+    run_generate,
+    sampling_from_flags,
+)
 from longloom.common.language.generation import Continuer, Piece
 from longloom.datasets.qa.chats import ASSISTANT, USER, Turn
 from longloom.datasets.qa.files import READING_FLAGS
@@ -26,6 +32,7 @@ ANSWERING_FLAGS = [
     TEMPERATURE_FLAG,
     Flag("beams", int, "Search with this many beams.", 1),
     Flag("batch_size", int, "Answers made at a time.", 32),
+    DRAFT_FLAG,
     *CHOICE_FLAGS,
     *READING_FLAGS,
 ]

@@ -106,6 +106,7 @@ def load(
         position_limit=config.model.context,
         start_token=False,
         left_padding=True,
+        output_tables=("words", "output"),
         min_tokens=0 if config.data.plain else 1,
     )
 

@@ -137,13 +137,12 @@ class Gpt2(nnx.Module):
     def logits(self, x: Stream) -> Float[Array, "*rest vocab"]:
         table = self.words if self.config.tied_output else self.output
         rows = self.final_norm(x).astype(self.dtype).reshape(-1, x.shape[-1])
-        logits = jnp.einsum("rw,vw->rv", rows, table[...].astype(self.dtype))
-        return layers.upcast(logits).reshape(*x.shape[:-1], -1)
+        return layers.upcast(layers.table_logits(table, rows)).reshape(*x.shape[:-1], -1)
 
     def _embed(self, tokens: Array, positions: Array) -> Stream:
-        x = self.words[...].take(tokens, axis=0, mode="clip")
+        x = layers.look_up(self.words, tokens)
         if self.config.is_gpt2:
-            x += self.positions[...].take(positions, axis=0, mode="clip")
+            x += layers.look_up(self.positions, positions)
         return x
 
 

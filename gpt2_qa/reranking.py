@@ -6,7 +6,7 @@ import numpy as np
 import optax
 from jaxtyping import Array
 
-from longloom.common.language.sampling import placed_for_decoding
+from longloom.common.language.weights import placed_for_decoding
 from longloom.common.nn.parameters import Parameters
 from longloom.common.parallel import compiling
 from longloom.gpt2_qa.examples import Example
@@ -24,7 +24,7 @@ class Reranker:
             logits = model.abstract_model.bind(parameters).scored_logits(row)
             return optax.softmax_cross_entropy_with_integer_labels(logits, row.labels)
 
-        self._model, self._parameters = model, placed_for_decoding(model, transposed=False)
+        self._model, self._parameters = model, placed_for_decoding(model)
         self._losses = compiling.jit(losses, model.mesh)
         rooms = (len(model.prompt_ids("")) + tokens for tokens in _QUESTION_TOKENS)
         self._rooms = [room for room in rooms if room + _ANSWER_TOKENS <= model.position_limit]

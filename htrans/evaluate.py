@@ -16,6 +16,7 @@ from longloom.common.base.flags import Flag, Flags
 from longloom.common.base.logs import log
 from longloom.common.cli.evaluate import DOCUMENT_FLAGS, document_arguments, run_evaluate
 from longloom.common.cli.family import Arguments
+from longloom.common.cli.load import QUANTIZE_FLAG
 from longloom.common.hardware import explain_out_of_memory
 from longloom.common.language.evaluation import NEAR_TOKENS
 from longloom.common.language.network import LanguageModel
@@ -32,6 +33,7 @@ from longloom.htrans.scoring import LaneScorer, labelling
 FLAGS = [
     Flag("batch_size", int, "Documents read side by side."),
     Flag("per_token", str, "A .npy file for each token's loss, if --data is one document."),
+    QUANTIZE_FLAG,
     *DOCUMENT_FLAGS,
 ]
 _TOKENS_PER_DEVICE = 2048

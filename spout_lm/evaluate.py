@@ -14,6 +14,7 @@ from longloom.common.base.flags import Flag, Flags
 from longloom.common.base.logs import log
 from longloom.common.cli.evaluate import run_evaluate
 from longloom.common.cli.family import Arguments
+from longloom.common.cli.load import QUANTIZE_FLAG
 from longloom.common.hardware import explain_out_of_memory
 from longloom.common.language.tally import summarize
 from longloom.common.parallel.meshes import place_parameters
@@ -30,6 +31,7 @@ FLAGS = [
     dataclasses.replace(SPOUT_FLAG, help=f"{SPOUT_FLAG.help} Default: each record's own."),
     Flag("classify", bool, "Also count how often a record's own class scores it best.", False),
     Flag("batch_size", int, "Records scored at a time."),
+    QUANTIZE_FLAG,
     SKIP_FLAG,
 ]
 

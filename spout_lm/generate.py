@@ -7,7 +7,7 @@ import sys
 
 from longloom.common.base.flags import Flag, Flags
 from longloom.common.base.logs import log
-from longloom.common.cli.generate import run_generate
+from longloom.common.cli.generate import DRAFT_FLAG, run_generate
 from longloom.spout_lm.family import SPOUT_FLAG, SPOUT_LM
 from longloom.spout_lm.load import SpoutModel
 from longloom.spout_lm.spout import default_choice
@@ -17,7 +17,11 @@ STEERING_FLAGS = [
     SPOUT_FLAG,
     Flag("prefix", str, "Text that the model reads both ways, before the prompt.", ""),
 ]
-FLAGS = [*STEERING_FLAGS, Flag("beams", int, "Search with this many. It needs --temperature 0.", 1)]
+FLAGS = [
+    *STEERING_FLAGS,
+    Flag("beams", int, "Search with this many. It needs --temperature 0.", 1),
+    DRAFT_FLAG,
+]
 
 
 def _steer(model: SpoutModel, flags: Flags) -> tuple[SpoutModel, Flags]:

@@ -118,7 +118,10 @@ class Gptsan(nnx.Module):
         """If `steered`, the spout's slot comes before those of `visible`."""
         positions += steered and self.config.released_positions
         visible = jnp.pad(visible, ((0, 0), (0, 0), (int(steered), 0)), constant_values=True)
-        x, found = _rows(self.words, tokens) + _rows(self.positions, positions), Pass([], [])
+        x, found = (
+            layers.look_up(self.words, tokens) + layers.look_up(self.positions, positions),
+            Pass([], []),
+        )
 
         def run(layer: Layer, i: int, x: Array) -> tuple[Array, Routing | None]:
             parts = jnp.split(layer.qkv(x), 3, axis=-1)
@@ -130,7 +133,7 @@ class Gptsan(nnx.Module):
 
         for i, layer in enumerate(self.layers):
             if i == self.config.switch_layers:
-                x += _rows(self.ext_positions, positions)
+                x += layers.look_up(self.ext_positions, positions)
             x, routing = fsdp.releasing(run, layer, i, x)
             found.outputs.append(x)
             found.routings.extend([] if routing is None else [routing])
@@ -147,10 +150,6 @@ class Gptsan(nnx.Module):
         return bias + jnp.einsum(
             "...w,vw->...v", features, words, preferred_element_type=bias.dtype
         )
-
-
-def _rows(table: nnx.Param, numbers: Array) -> Array:
-    return jnp.take(table[...], numbers, axis=0, mode="clip")
 
 
 def abstract_model(config: ModelConfig, dtype: DTypeLike = "float32") -> AbstractModel[Gptsan]:

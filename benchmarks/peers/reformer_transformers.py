@@ -1,6 +1,7 @@
 """Times Transformers' Reformer on the `reformer` workload. Runs in the peers' environment.
 
-Arguments: the workload as JSON and the number of steps. Prints each step's seconds as a JSON list.
+Arguments: the workload as JSON, the number of steps, and `eager`, `chunked` or `compiled`. Prints
+each step's seconds as a JSON list.
 """
 
 import json
@@ -32,9 +33,13 @@ def main() -> None:
         hidden_dropout_prob=0.0,
         local_attention_probs_dropout_prob=0.0,
         lsh_attention_probs_dropout_prob=0.0,
-        chunk_size_feed_forward=int(sys.argv[3]) if len(sys.argv) > 3 else 0,
+        chunk_size_feed_forward=2048 if sys.argv[3] == "chunked" else 0,
     )
     model = transformers.ReformerModelWithLMHead(config).to(DEVICE).train()
+    if sys.argv[3] == "compiled":  # The reversible loop around them cannot be traced.
+        for layer in model.reformer.encoder.layers:
+            layer.attention.compile()
+            layer.feed_forward.compile()
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-3, fused=True)
     seconds = []
     for _ in range(steps):

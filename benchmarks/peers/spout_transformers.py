@@ -1,7 +1,7 @@
 """Times a training step of Transformers' GPTSAN on the `spout_lm` workload.
 
-Arguments: the config as JSON, an .npz of batches, and the number of steps. Prints each step's
-seconds as a JSON list.
+Arguments: the config as JSON, an .npz of batches, the number of steps, and `eager` or `compiled`.
+Prints each step's seconds as a JSON list.
 """
 
 import json
@@ -19,6 +19,8 @@ def main() -> None:
         GPTSanJapaneseForConditionalGeneration(config).to(DEVICE).train(),
         np.load(sys.argv[2]),
     )
+    if sys.argv[4] == "compiled":
+        model.compile()
     optimizer, seconds = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True), []
     inputs, labels, prefix = (
         torch.tensor(batches[name], device=DEVICE) for name in ("x", "y", "prefix")

@@ -7,7 +7,7 @@ from longloom.common.base.flags import Flag, Flags, run_tool, write_json
 from longloom.common.base.sources import ENCODING_FLAG
 from longloom.common.base.trees import INCLUDE_FLAG, included
 from longloom.common.cli.family import Arguments, Family
-from longloom.common.cli.load import load_flags, load_from_flags
+from longloom.common.cli.load import QUANTIZE_FLAG, load_flags, load_from_flags
 from longloom.common.language import evaluation
 
 _DATA_FLAG = Flag("data", str, "A file, folder or quoted glob, raw or prepared.", required=True)
@@ -19,6 +19,7 @@ DOCUMENT_FLAGS = (
     Flag("per_document", str, "A file for each document's metrics, as JSON Lines."),
 )
 _WINDOW_FLAGS = (
+    QUANTIZE_FLAG,
     Flag("sequence_length", int, "The window. Default: the longest trained length."),
     Flag("batch_size", int, "Windows scored at a time."),
     *DOCUMENT_FLAGS,

@@ -11,7 +11,7 @@ from longloom.common.base.sources import ENCODING_FLAG
 from longloom.common.base.text import TextReader, standard_input
 from longloom.common.base.trees import INCLUDE_FLAG, included
 from longloom.common.cli.family import Family
-from longloom.common.cli.load import load_flags, load_from_flags
+from longloom.common.cli.load import QUANTIZE_FLAG, load_flags, load_from_flags
 from longloom.common.language.generation import Piece, generate
 from longloom.common.language.network import DEFAULT_TOKENS
 from longloom.common.language.sampling import Sampling
@@ -28,6 +28,9 @@ DECODING_FLAGS = [
     Flag("seed", int, "Decides the draws.", 0),
     Flag("batch_size", int, "Continuations made at a time.", 8),
 ]
+DRAFT_FLAG = Flag(
+    "draft_tokens", int, "Guess this many from the prompt, and check them at once.", 0
+)
 _PROMPT_FLAGS = [
     Flag("prompt", str, "The text to continue. Default: one prompt a line on standard input."),
     PROMPT_FILE_FLAG,
@@ -92,7 +95,7 @@ def run_generate(
             encoding=flags.encoding,
         )
 
-    shared = [*load_flags(family), *_PROMPT_FLAGS, *DECODING_FLAGS]
+    shared = [*load_flags(family), QUANTIZE_FLAG, *_PROMPT_FLAGS, *DECODING_FLAGS]
     run_tool(description, [*shared, *own_flags], main)
 
 
@@ -106,6 +109,7 @@ def sampling_from_flags(flags: Flags) -> Sampling:
         seed=flags.get("seed", 0),
         beams=flags.get("beams", 1),
         min_tokens=flags.get("min_tokens"),
+        draft_tokens=flags.get("draft_tokens", 0),
     )
 
 

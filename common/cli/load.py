@@ -3,13 +3,15 @@
 from typing import Any
 
 from longloom.common.base.bindings import read_bindings
-from longloom.common.base.errors import require
+from longloom.common.base.errors import require, require_choice
 from longloom.common.base.flags import Flag, Flags
 from longloom.common.cli.family import Family
 from longloom.common.hardware import HARDWARE_FLAGS, Hardware
+from longloom.common.language.weights import quantized
 from longloom.common.runs.run_folder import RunFolder
 
 CHECKPOINT_FLAG = Flag("checkpoint", str, "best, last or a step.", "best")
+QUANTIZE_FLAG = Flag("quantize", str, "int8 rounds a language model's matrices to 8 bits.")
 
 
 def load_flags(family: Family[Any]) -> list[Flag]:
@@ -18,13 +20,15 @@ def load_flags(family: Family[Any]) -> list[Flag]:
 
 
 def load_from_flags(family: Family[Any], flags: Flags) -> Any:
+    require_choice("--quantize", flags.get("quantize") or "int8", ["int8"])
     hardware = Hardware.from_flags(flags, family.float16)
     arguments = family.load_arguments(flags)
     if flags.get("gin_param"):
         trained = RunFolder(flags.workdir).config(family.name, family.presets.kind)
         bound = family.translate_bindings(read_bindings([], flags.gin_param), trained)
         arguments["changes"] = {**bound, **arguments.get("changes", {})}
-    return family.load(flags.workdir, checkpoint=flags.checkpoint, hardware=hardware, **arguments)
+    model = family.load(flags.workdir, checkpoint=flags.checkpoint, hardware=hardware, **arguments)
+    return quantized(model) if flags.get("quantize") else model
 
 
 def is_export(flags: Flags) -> bool:

@@ -11,7 +11,7 @@ from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.base.logs import log
 from longloom.common.cli.family import Family
 from longloom.common.cli.generate import SAMPLING_FLAGS, sampling_from_flags
-from longloom.common.cli.load import load_flags, load_from_flags
+from longloom.common.cli.load import QUANTIZE_FLAG, load_flags, load_from_flags
 from longloom.common.language.network import Prompt
 
 KEY_VARIABLE = "LONGLOOM_API_KEY"
@@ -24,6 +24,7 @@ _FLAGS = [
     Flag("max_queue", int, "Continuations that may wait. Past that, requests get a 503.", 64),
     Flag("max_length", int, f"The most tokens, prompt and answer. Default: {_USUAL_LENGTH}."),
     Flag("max_body", int, "The most bytes of a request.", 1 << 20),
+    QUANTIZE_FLAG,
     *SAMPLING_FLAGS,
 ]
 

@@ -99,6 +99,8 @@ class LanguageModel:
 
     Every array of such a model's cache has rows as its first axis, or no axis.
     """
+    output_tables: Sequence[str] = ()
+    """The tables that the network reads only by `look_up` and `table_logits`."""
     matching: Matching | None = None
     """Set for a `MatchingNetwork`."""
     min_tokens: int = 0

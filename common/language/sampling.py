@@ -6,9 +6,10 @@ padding reads all the prompts at once instead, which beam search needs.
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -17,15 +18,15 @@ from jaxtyping import Array, Float
 
 from longloom.common.base.errors import require
 from longloom.common.language.beams import BeamSearch
-from longloom.common.language.network import LanguageModel
+from longloom.common.language.drafts import find_draft
+from longloom.common.language.network import LanguageModel, PaddedNetwork
+from longloom.common.language.weights import placed_for_decoding
 from longloom.common.nn import match_index
-from longloom.common.nn.layers import Transposed
 from longloom.common.nn.match_index import MatchIndex
 from longloom.common.nn.parameters import Parameters
-from longloom.common.parallel import compiling, meshes
+from longloom.common.parallel import compiling
 
 _BURST = 16  # Tokens for each call to the device.
-_LARGE_KERNEL = 1 << 18
 _FREE = _PADDING = -1
 _PROMPT_STEP, _CAPACITY_STEP = 16, 64  # Round sizes share a compilation.
 
@@ -40,6 +41,7 @@ class Sampling:
     seed: int = 0
     beams: int = 1
     min_tokens: int | None = None
+    draft_tokens: int = 0
 
     def __post_init__(self) -> None:
         require(
@@ -53,6 +55,14 @@ class Sampling:
         require(
             self.beams == 1 or self.temperature == 0,
             "--beams searches and draws nothing. It needs --temperature 0 and one sample.",
+        )
+        require(
+            0 <= self.draft_tokens <= 63,
+            f"--draft_tokens {self.draft_tokens} must be from 0 to 63.",
+        )
+        require(
+            not self.draft_tokens or (self.temperature == 0 and self.beams == 1),
+            "--draft_tokens speeds up greedy decoding. It needs --temperature 0 and no --beams.",
         )
 
 
@@ -76,34 +86,28 @@ def draw_token(logits: Float[Array, " vocab"], key: Array, sampling: Sampling) -
     return ids[jax.random.categorical(key, best)]
 
 
-def placed_for_decoding(model: LanguageModel, transposed: bool) -> Parameters:
-    """They lie on one device, unless the mesh splits them. Only a CPU takes `transposed`."""
-    if meshes.splits_parameters(model.mesh) and not model.mesh.is_multi_process:
-        return meshes.place_parameters(model.parameters, model.abstract_model, model.mesh)
-    device = model.mesh.local_devices[0]
-
-    def laid_out(name: str, value: Any) -> Any:
-        large = name.endswith(".kernel") and value.size >= _LARGE_KERNEL
-        return Transposed(value.T) if large and transposed and device.platform == "cpu" else value
-
-    return jax.device_put({name: laid_out(name, x) for name, x in model.parameters.items()}, device)
-
-
 class Sampler:
     def __init__(self, model: LanguageModel, sampling: Sampling):
         require(sampling.beams == 1 or model.left_padding, "This model has no beam search.")
+        require(not sampling.draft_tokens or model.left_padding, "This model checks no drafts.")
         self._model, self._sampling = model, sampling
-        self._parameters: Parameters = {}
         self._start = jax.jit(self._empty_cache, static_argnums=(1, 2))
         self._prefill = compiling.jit(self._read_at_once, model.mesh, donate_argnums=2)
         self._advance = compiling.jit(self._burst, model.mesh, donate_argnums=1)
         self._branch = compiling.jit(self._likeliest, model.mesh)
+        self._check = compiling.jit(self._confirmed, model.mesh, donate_argnums=1)
+
+    @functools.cached_property
+    def _parameters(self) -> Parameters:
+        return placed_for_decoding(self._model)
 
     def stream(self, requests: Sequence[Request]) -> Iterator[list[list[int]]]:
         """Yields each row's new ids, a few at a time, until all have ended or are full."""
-        if not self._parameters:  # The first batch decides the layout: no later one is larger.
-            rows = len(requests) * self._sampling.beams
-            self._parameters = placed_for_decoding(self._model, transposed=rows == 1)
+        if self._sampling.draft_tokens:
+            for row, request in enumerate(requests):
+                for ids in self._drafted(request):
+                    yield [ids if other == row else [] for other in range(len(requests))]
+            return
         prompts, cache = self._read_prompts(requests)
         previous = np.array([prompt[0] for prompt in prompts], np.int32)
         if self._sampling.beams > 1:
@@ -139,7 +143,8 @@ class Sampler:
             prompts = [
                 np.pad(p, (stride + 1 - len(p), 0), constant_values=_PADDING) for p in prompts
             ]
-            capacity = _round_up(stride + max(r.max_tokens for r in requests), _CAPACITY_STEP)
+            added = max(r.max_tokens for r in requests) + self._sampling.draft_tokens
+            capacity = _round_up(stride + added, _CAPACITY_STEP)
         else:
             prompts, index = self._skim(prompts, requests)
             capacity = self._capacity(prompts, requests)
@@ -181,6 +186,21 @@ class Sampler:
             previous, nth = chosen[:, 1].ravel(), nth + 1
         return [search.best for search in searches]
 
+    def _drafted(self, request: Request) -> Iterator[list[int]]:
+        history, end_id = request.prompt.tolist(), self._model.tokenizer.end_id
+        cache, made = self._read_prompts([request])[1], 0
+        while made < request.max_tokens:
+            guess = np.array(
+                [history[-1], *find_draft(history, self._sampling.draft_tokens)], np.int32
+            )
+            (best, count), cache = self._check(self._parameters, cache, guess, made)
+            ids = np.asarray(best)[: min(int(count), request.max_tokens - made)].tolist()
+            if end_id in ids:
+                yield ids[: ids.index(end_id)]
+                return
+            yield ids
+            history, made = history + ids, made + len(ids)
+
     def _empty_cache(self, parameters: Any, rows: int, capacity: int) -> Any:
         return self._model.network(parameters).empty_cache(rows, capacity)
 
@@ -213,6 +233,15 @@ class Sampler:
             return (tokens.astype(jnp.int32), cache), tokens
 
         return jax.lax.scan(step, carry, inputs)
+
+    def _confirmed(self, parameters: Any, cache: Any, guess: Array, nth: Array) -> Any:
+        """Returns the best token after each of a guess, and how many of them follow right ones."""
+        network = cast(PaddedNetwork, self._model.network(parameters))
+        hidden, cache = network.extend(guess[None], cache)
+        logits = jax.vmap(self._allowed)(network.logits(hidden[0]), nth + jnp.arange(len(guess)))
+        best = logits.argmax(axis=1)
+        count = 1 + (best[:-1] == guess[1:]).cumprod().sum()
+        return (best, count), cache._replace(filled=cache.filled - len(guess) + count)
 
     def _likeliest(
         self, parameters: Any, cache: Any, parents: Array, ids: Array, nth: Array

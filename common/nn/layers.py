@@ -11,6 +11,9 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from longloom.common.nn import fused_attention
+from longloom.common.nn.matrices import Matrix
+from longloom.common.nn.reductions import row_sums
+from longloom.common.nn.tiling import tiling
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,
@@ -32,12 +35,6 @@ def upcast(x: Array) -> Array:
     return x.astype(jnp.promote_types(x.dtype, jnp.float32))
 
 
-class Transposed(NamedTuple):
-    """Stands in for a kernel. The CPU multiplies a single row a fifth faster in this layout."""
-
-    kernel: Float[Array, "outputs inputs"]
-
-
 class LookedUp(NamedTuple):
     """Stands in for a table: the rows that are about to be looked up, so that only they learn."""
 
@@ -50,10 +47,8 @@ class Linear(nnx.Linear):
     def __call__(self, inputs: Array, out_sharding: Any = None) -> Array:
         rows = inputs.reshape(-1, inputs.shape[-1])
         stored = self.kernel.get_value()
-        if isinstance(stored, Transposed):
-            rows = jnp.einsum(
-                "ri,oi->ro", rows.astype(self.dtype), stored.kernel.astype(self.dtype)
-            )
+        if isinstance(stored, Matrix):
+            rows = stored.multiply(rows.astype(self.dtype))
             rows += 0 if self.bias is None else self.bias[...].astype(self.dtype)
         else:
             rows = super().__call__(rows, out_sharding)
@@ -91,6 +86,21 @@ def table(rows: tuple[str, int], width: int, rngs: nnx.Rngs, deviation: float = 
     return nnx.Param(values, axes=(rows[0], "embed"))
 
 
+def look_up(table: nnx.Param, ids: Int[Array, "*ids"]) -> Float[Array, "*ids width"]:
+    """An id beyond the table takes its nearest row."""
+    stored = table.get_value()
+    if isinstance(stored, Matrix):
+        return stored.look_up(ids)
+    return jnp.take(table[...], ids, axis=0, mode="clip")
+
+
+def table_logits(table: nnx.Param, rows: Float[Array, "rows width"]) -> Float[Array, "rows vocab"]:
+    stored = table.get_value()
+    if isinstance(stored, Matrix):
+        return stored.multiply(rows)
+    return jnp.einsum("rw,vw->rv", rows, table[...].astype(rows.dtype))
+
+
 def split_heads(x: Float[Array, "batch time all"], heads: int) -> Float[Array, "batch head time d"]:
     return x.reshape(*x.shape[:2], heads, -1).swapaxes(1, 2)
 
@@ -115,7 +125,11 @@ def attend(
     batch, heads, time, size = queries.shape
     visible = jnp.tri(time, dtype=bool) if visible is None else visible
     grouped = (batch, keys.shape[1], -1)
-    scores = upcast(queries.reshape(*grouped, size) * size**-0.5 @ keys.mT)
+    queries = queries.reshape(*grouped, size) * size**-0.5
+    if time == 1 and tiling().loops_over_cache_blocks:  # A product would copy all the keys first.
+        scores = row_sums(upcast(queries)[:, :, :, None] * keys[:, :, None])
+    else:
+        scores = upcast(queries @ keys.mT)
     scores = scores.reshape(batch, heads, time, -1)
     weights = jax.nn.softmax(jnp.where(visible, scores if bias is None else scores + bias, _MASKED))
     weights = drop(weights, dropout).astype(values.dtype).reshape(*grouped, keys.shape[2])

@@ -16,6 +16,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from longloom.common.base.errors import require
 from longloom.common.base.shard import Shard
 from longloom.common.nn.fsdp import Split
+from longloom.common.nn.matrices import as_arrays
 from longloom.common.nn.parameters import AbstractModel, Parameters
 from longloom.common.parallel.compiling import jit
 
@@ -125,7 +126,7 @@ def place_parameters(
     parameters: Parameters, abstract_model: AbstractModel[Any], mesh: Mesh
 ) -> Parameters:
     layout: Mapping[str, NamedSharding] = parameter_layout(abstract_model, mesh)
-    return place(parameters, {name: layout[name] for name in parameters})
+    return place(as_arrays(parameters), {name: layout[name] for name in parameters})
 
 
 def place_rows(rows: Any, mesh: Mesh) -> Any:

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from longloom.common.base.logs import log
 from longloom.common.hardware import explain_out_of_memory
 from longloom.common.language.network import LanguageModel
-from longloom.common.language.sampling import placed_for_decoding
 from longloom.common.language.serving.jobs import CANCELLED, FAILED, Job
 from longloom.common.language.serving.slots import Slots
+from longloom.common.language.weights import placed_for_decoding
 from longloom.common.parallel.compiling import release_freed_memory
 
 # Attention reads all of a cache, so short requests get short caches of their own.
@@ -35,7 +35,7 @@ class Engine:
         return len(self._waiting)
 
     def warm_up(self) -> None:
-        parameters = placed_for_decoding(self._model, transposed=True)
+        parameters = placed_for_decoding(self._model)
         pools = [Slots(self._model, parameters, self._slots, length) for length in self._lengths]
         with explain_out_of_memory("Lower --slots or --max_length."):
             for pool in pools:
