@@ -113,7 +113,7 @@ class Sampler:
         if self._sampling.beams > 1:
             yield self._search(requests, previous, cache)
             return
-        end_id, carry, position = self._model.tokenizer.end_id, (previous, cache), 0
+        end_id, carry, position = self._model.tokenizer.end_id, (self._placed(previous), cache), 0
         begins = np.array([len(prompt) - 1 for prompt in prompts], np.int32)
         stops = begins + [request.max_tokens for request in requests]
         forced = np.full((stops.max() + _BURST, len(requests)), _FREE, np.int32)
@@ -151,10 +151,16 @@ class Sampler:
         cache = self._start(self._parameters, len(prompts), capacity)
         if index is not None:
             cache = cache._replace(matches=index)
+        cache = self._placed(cache)
         while stride and stride < min(map(len, prompts)):
             cache = self._prefill(self._parameters, np.stack([p[:stride] for p in prompts]), cache)
             prompts = [prompt[stride:] for prompt in prompts]
         return prompts, cache
+
+    def _placed(self, arrays: Any) -> Any:
+        """A function would be compiled again once its own results come back to it."""
+        devices = jax.tree.leaves(self._parameters)[0].devices()
+        return jax.device_put(arrays, *devices) if len(devices) == 1 else arrays
 
     def _capacity(self, prompts: list[np.ndarray], requests: Sequence[Request]) -> int:
         length = max(len(p) - 1 + r.max_tokens for p, r in zip(prompts, requests, strict=True))

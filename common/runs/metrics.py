@@ -6,16 +6,11 @@ import math
 import os
 import shutil
 import tempfile
-import textwrap
-import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tensorboardX import summary
-from tensorboardX.event_file_writer import EventsWriter
-from tensorboardX.proto.event_pb2 import Event, SessionLog
 
 from longloom.common.base.buckets import BucketPath
 from longloom.common.base.errors import UserError
@@ -31,7 +26,8 @@ class MetricsLog:
     """Opens at a checkpoint's step, and forgets the later steps, which are about to be repeated."""
 
     def __init__(self, run_folder: Path, step: int):
-        # An absolute path, because tensorboardX reads a prefix such as `gs:` as a service.
+        from longloom.common.runs.board import Board  # It would slow the start of every tool.
+
         self._run = self.folder = run_folder.resolve()
         """Where the files grow. A bucket cannot append, so it gets copies."""
         if isinstance(run_folder, BucketPath):
@@ -42,9 +38,7 @@ class MetricsLog:
             lines = _whole_lines(self.folder / name)
             os.truncate(self.folder / name, sum(size for row, size in lines if row["step"] <= step))
         with self._explained():
-            (self.folder / _BOARD).mkdir(exist_ok=True)
-            self._board = EventsWriter(str(self.folder / _BOARD / "events"), f".{os.getpid()}")
-            self._record(step + 1, session_log=SessionLog(status=SessionLog.START))
+            self._board = Board(self.folder / _BOARD, step)
 
     def write(self, step: int, split: str, metrics: Mapping[str, float | str]) -> None:
         """A metric that is not finite is null."""
@@ -54,11 +48,10 @@ class MetricsLog:
             finite = {name: x if math.isfinite(x) else None for name, x in numbers.items()}
             _append(self.folder / METRICS_FILE, {"step": step, "split": split, **finite})
             for name, value in numbers.items():
-                self._record(step, summary=summary.scalar(f"{split}/{name}", value))
+                self._board.add_scalar(step, f"{split}/{name}", value)
             for name, text in texts.items():
                 add_sample(self.folder, step, name, text)
-                indented = textwrap.indent(text, "    ")  # Or it would be read as Markdown.
-                self._record(step, summary=summary.text(f"{split}/{name}", indented))
+                self._board.add_text(step, f"{split}/{name}", text)
             self._board.flush()
 
     def describe_weights(self, step: int, parameters: Parameters) -> None:
@@ -66,7 +59,7 @@ class MetricsLog:
             for name, weights in parameters.items():
                 for statistic, measure in (("mean", np.mean), ("deviation", np.std)):
                     value = measure(np.asarray(weights))
-                    self._record(step, summary=summary.scalar(f"{statistic}/{name}", value))
+                    self._board.add_scalar(step, f"{statistic}/{name}", value)
 
     def publish(self) -> None:
         if isinstance(self._run, BucketPath):
@@ -80,9 +73,6 @@ class MetricsLog:
             self._board.close()
         if self.folder != self._run:
             shutil.rmtree(self.folder, ignore_errors=True)
-
-    def _record(self, step: int, **content: Any) -> None:
-        self._board.write_event(Event(wall_time=time.time(), step=step, **content))
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from longloom.common.hardware import Hardware
+from longloom.common.language.drafts import find_draft
 from longloom.common.language.sampling import Request, Sampler, Sampling
 from longloom.common.nn.parameters import parameters_of
 from longloom.gpt2_qa.chats import Separated
@@ -47,6 +48,7 @@ def model():
         position_limit=64,
         start_token=False,
         left_padding=True,
+        output_tables=["words"],
     )
 
 
@@ -91,10 +93,29 @@ def test_dropping_repeats_keeps_a_short_last_piece():
     assert without_repeats("晴れ。雨。晴れ。雪") == "晴れ。雨。雪"
 
 
-def test_a_single_row_gets_the_same_answer_from_transposed_kernels(model, monkeypatch):
-    request, greedy = [Request(PROMPTS[3], 20, 0)], Sampling(temperature=0, min_tokens=20)
+@pytest.mark.parametrize("least", [0, 3, 32])
+def test_drafts_change_no_answer_and_save_passes(model, least):
+    assert answers(model, None, min_tokens=least, draft_tokens=5) == answers(
+        model, None, min_tokens=least
+    )
+    sampler = Sampler(model, Sampling(temperature=0, min_tokens=30, draft_tokens=5))
+    counts = [len(ids) for (ids,) in sampler.stream([Request(PROMPTS[5], 30, 0)])]
+    assert sum(counts) == 30
+    assert min(counts) == 1 < max(counts)
+
+
+def test_a_draft_is_what_followed_the_longest_match_most_lately():
+    assert find_draft([1, 2, 3, 4, 5, 6, 9, 3, 4, 7, 1, 2, 3, 4], 3) == [5, 6, 9]
+    assert find_draft([3, 4, 5, 3, 4, 7, 3, 4], 5) == [7, 3, 4, 7, 3]
+    assert find_draft([1, 2, 3, 2], 3) == find_draft([1], 3) == []
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+def test_rows_get_the_same_answers_from_transposed_kernels(model, monkeypatch, rows):
+    request = [Request(prompt, 20, 0) for prompt in PROMPTS[3 : 3 + rows]]
+    greedy = Sampling(temperature=0, min_tokens=20)
     expected = list(Sampler(model, greedy).stream(request))
-    monkeypatch.setattr("longloom.common.language.sampling._LARGE_KERNEL", 0)
+    monkeypatch.setattr("longloom.common.language.weights._LARGE_MATRIX", 0)
     sampler = Sampler(model, greedy)
     assert list(sampler.stream(request)) == expected
-    assert sampler._parameters["blocks.0.up.full.kernel"].kernel.shape == (64, 16)
+    assert sampler._parameters["blocks.0.up.full.kernel"].values.shape == (64, 16)

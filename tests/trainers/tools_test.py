@@ -30,3 +30,10 @@ def test_the_tools_for_text_import_neither_jax_nor_tensorflow():
     imports = "".join(f"import longloom.{name}\n" for name in LIGHT)
     check = "import sys\nassert not sys.modules.keys() & {'jax', 'tensorflow', 'grain'}"
     assert subprocess.run([sys.executable, "-P", "-c", imports + check]).returncode == 0
+
+
+def test_generate_and_tag_import_nothing_slow_that_they_do_not_use():
+    names = [f"{family}.generate" for family in FAMILIES[:4]] + ["tagger.tag"]
+    imports = "".join(f"import longloom.{name}\n" for name in names)
+    check = "import sys\nassert not sys.modules.keys() & {'tensorboardX', 'matplotlib'}"
+    assert subprocess.run([sys.executable, "-P", "-c", imports + check]).returncode == 0
