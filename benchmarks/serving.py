@@ -24,6 +24,7 @@ FLAGS = [
     Flag("requests", int, "How many careless ones to send.", 1000),
 ]
 _CLIENTS, _QUESTIONS, _ROUNDS = 8, 32, 2
+_LONG = {"max_tokens": 64, "logit_bias": {2: -100}}  # That id ends SmolLM2's turns.
 _BAD = [b"{", b'{"messages": []}', b" " * (1 << 21), b'{"messages": [{"role": 1}]}']
 
 
@@ -39,11 +40,11 @@ def post(port: int, body: bytes, leaves: bool = False) -> tuple[int, bytes]:
         return response.status, response.read(1 if leaves else None)
 
 
-def answered(port: int, questions: list[str], clients: int) -> tuple[list[str], float]:
+def answered(port: int, bodies: list[bytes], clients: int) -> tuple[list[str], float]:
     """Returns the answers, and the tokens a second over all clients."""
     start = time.perf_counter()
     with ThreadPoolExecutor(clients) as pool:
-        replies = list(pool.map(lambda x: json.loads(post(port, chat(x))[1]), questions))
+        replies = list(pool.map(lambda x: json.loads(post(port, x)[1]), bodies))
     tokens = sum(reply["usage"]["completion_tokens"] for reply in replies)
     texts = [reply["choices"][0]["message"]["content"] for reply in replies]
     return texts, tokens / (time.perf_counter() - start)
@@ -66,19 +67,24 @@ def resident_mib(pid: int) -> float:
 
 def measure(port: int, pid: int, requests: int) -> dict[str, Any]:
     questions = [q for q, _ in open_pairs(FAQS / "campsite_reworded.csv").texts()][:_QUESTIONS]
-    runs = [answered(port, questions, n) for _ in range(_ROUNDS) for n in (1, _CLIENTS)]
+    bodies = list(map(chat, questions))
+    runs = [answered(port, bodies, n) for _ in range(_ROUNDS) for n in (1, _CLIENTS)]
+    long = [chat(question, **_LONG) for question in questions[:_CLIENTS]]
+    long_runs = [answered(port, long, n) for n in (1, _CLIENTS)]
     statuses, resident = list[int](), [resident_mib(pid)]
     with ThreadPoolExecutor(_CLIENTS) as pool:
         for first in range(0, requests, 100):
             numbers = range(first, min(first + 100, requests))
             statuses += pool.map(lambda i: careless(port, questions[i % _QUESTIONS], i), numbers)
             resident.append(resident_mib(pid))
-    runs.append(answered(port, questions, _CLIENTS))
+    runs.append(answered(port, bodies, _CLIENTS))
     return {
         "one_client": [rate for _, rate in runs[:-1:2]],
         "eight_clients": [rate for _, rate in runs[1::2]],
         "eight_clients_afterwards": runs[-1][1],
         "same_answers": all(texts == runs[0][0] for texts, _ in runs),
+        "long_answers": [rate for _, rate in long_runs],
+        "same_long_answers": long_runs[0][0] == long_runs[1][0],
         "statuses": {status: statuses.count(status) for status in sorted(set(statuses))},
         "resident_mib": list(map(round, resident)),
     }

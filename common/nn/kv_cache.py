@@ -15,22 +15,22 @@ Heads = Float[Array, "batch head slot d"]
 
 class KVCache(NamedTuple):
     keys: list[Heads]
-    values: list[Heads]
+    values: list[Float[Array, "batch head d slot"]]
+    """Transposed, so that both of attention's products sum along the last axis."""
     tokens: Int[Array, "batch slot"]
     """Negative where there is none."""
     filled: Int[Array, ""]
 
     @classmethod
     def empty(cls, layers: int, shape: tuple[int, int, int, int], dtype: DTypeLike) -> Self:
-        keys, values = ([jnp.zeros(shape, dtype) for _ in range(layers)] for _ in range(2))
+        keys = [jnp.zeros(shape, dtype) for _ in range(layers)]
+        values = [jnp.zeros_like(x.mT) for x in keys]
         return cls(keys, values, jnp.full((shape[0], shape[2]), -1), jnp.int32(0))
 
     def led_by(self, first: Float[Array, "layer 2 batch head extra d"]) -> Self:
         """Puts keys and values that belong to no token before all others."""
-        keys, values = (
-            [jnp.concat([extra, x], axis=2) for extra, x in zip(first[:, i], part, strict=True)]
-            for i, part in enumerate((self.keys, self.values))
-        )
+        keys = [jnp.concat([first[i, 0], x], axis=2) for i, x in enumerate(self.keys)]
+        values = [jnp.concat([first[i, 1].mT, x], axis=3) for i, x in enumerate(self.values)]
         return self._replace(keys=keys, values=values)
 
 
@@ -52,6 +52,6 @@ class CacheUpdate:
 
     def remember(self, layer: int, keys: Heads, values: Heads) -> tuple[Heads, Heads]:
         """Returns all of that layer's keys and values."""
-        for kept, new in ((self.cache.keys, keys), (self.cache.values, values)):
-            kept[layer] = jax.lax.dynamic_update_slice_in_dim(kept[layer], new, self._start, 2)
-        return self.cache.keys[layer], self.cache.values[layer]
+        for kept, new, axis in ((self.cache.keys, keys, 2), (self.cache.values, values.mT, 3)):
+            kept[layer] = jax.lax.dynamic_update_slice_in_dim(kept[layer], new, self._start, axis)
+        return self.cache.keys[layer], self.cache.values[layer].mT

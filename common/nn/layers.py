@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from longloom.common.nn import fused_attention
 from longloom.common.nn.matrices import Matrix
-from longloom.common.nn.reductions import row_sums
+from longloom.common.nn.reductions import folds, row_sums
 from longloom.common.nn.tiling import tiling
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -126,14 +126,18 @@ def attend(
     visible = jnp.tri(time, dtype=bool) if visible is None else visible
     grouped = (batch, keys.shape[1], -1)
     queries = queries.reshape(*grouped, size) * size**-0.5
-    if time == 1 and tiling().loops_over_cache_blocks:  # A product would copy all the keys first.
-        scores = row_sums(upcast(queries)[:, :, :, None] * keys[:, :, None])
-    else:
-        scores = upcast(queries @ keys.mT)
-    scores = scores.reshape(batch, heads, time, -1)
+    is_thin = time == 1 and tiling().loops_over_cache_blocks and folds(keys.shape[2])
+    product = _thin_product if is_thin else jnp.matmul
+    scores = upcast(product(queries, keys.mT)).reshape(batch, heads, time, -1)
     weights = jax.nn.softmax(jnp.where(visible, scores if bias is None else scores + bias, _MASKED))
     weights = drop(weights, dropout).astype(values.dtype).reshape(*grouped, keys.shape[2])
-    return join_heads((weights @ values).reshape(batch, heads, time, -1))
+    return join_heads(product(weights, values).reshape(batch, heads, time, -1))
+
+
+def _thin_product(left: Array, right: Array) -> Array:
+    """For a few rows on a CPU, where `matmul` would first copy all of `right`."""
+    terms = upcast(left)[..., None, :] * right.mT[..., None, :, :]
+    return row_sums(terms)[..., 0].astype(left.dtype)
 
 
 def same_sentence(sentences: Int[Array, "row place"]) -> Bool[Array, "row 1 place place"]:

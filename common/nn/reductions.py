@@ -21,7 +21,13 @@ def row_peaks(x: Float[Array, "*rest size"], least: float | None = None) -> Floa
     return _folded(jnp.maximum, x).max(-1, keepdims=True, initial=least)
 
 
+def folds(size: int) -> bool:
+    """Whether rows of this size are reduced quickly."""
+    return size % _FOLDED_SIZE == 0 and size <= _FOLDED_SIZE * _MOST_PARTS
+
+
 def _folded(combine: Callable[[Array, Array], Array], x: Array) -> Array:
     """Shortens the last axis slice by slice, which is faster than one long reduction."""
-    parts, rest = divmod(x.shape[-1], _FOLDED_SIZE)
-    return x if rest or parts > _MOST_PARTS else functools.reduce(combine, jnp.split(x, parts, -1))
+    if not folds(x.shape[-1]):
+        return x
+    return functools.reduce(combine, jnp.split(x, x.shape[-1] // _FOLDED_SIZE, -1))

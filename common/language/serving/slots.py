@@ -18,7 +18,7 @@ from longloom.common.nn.parameters import Parameters
 from longloom.common.parallel import compiling
 from longloom.common.parallel.meshes import EVERYWHERE
 
-_CHUNK = 32
+_CHUNK, _CAPACITY_STEP = 24, 32
 _PADDING = -1
 
 
@@ -31,6 +31,7 @@ class Slots:
             # An opening is read at once, since its tokens may see each other both ways.
             self._chunk = _CHUNK * -(-max(1, len(model.opening)) // _CHUNK)
             self._capacity += 2 * self._chunk  # The last chunks of opening and prompt are padded.
+            self._capacity += -self._capacity % _CAPACITY_STEP
 
         # With one layout for all results, none is a new kind of argument that needs compiling.
         whole: Any = jax.tree.leaves(parameters)[0].sharding
