@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from longloom.common.nn.parameters import Parameters
 
@@ -53,7 +53,7 @@ class Matrix:
         values /= outputs[:, None]
         return cls(np.rint(values, out=values).astype(np.int8), Scales(outputs, inputs, means))
 
-    def look_up(self, ids: Int[Array, "*ids"]) -> Float[Array, "*ids inputs"]:
+    def look_up(self, ids: Any) -> Float[Array, "*ids inputs"]:
         rows = self.values.take(ids, axis=0, mode="clip")
         if self.scales is None:
             return rows

@@ -78,7 +78,11 @@ def test_ten_times_the_text_takes_no_more_memory(run, tmp_path, monkeypatch):
         path = tmp_path / "a.conllu"
         path.write_text(without_tags(TEST) * times)
         tracemalloc.start()
-        assert sum(map(len, tag(tagger, path))) == times * len(treebanks.conllu(TEST))
+        written = 0
+        for part in tag(tagger, path):
+            written += len(part)
+            gc.collect(1)  # Else the peak depends on when Python collects.
+        assert written == times * len(treebanks.conllu(TEST))
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < 1.2 * peaks[1]

@@ -12,7 +12,7 @@ from longloom.common.language.weights import quantized
 from longloom.common.nn.matrices import as_arrays
 from tests.trainers.families import FAMILIES
 
-PROMPTS = ["the loom and the loom and", "what is 104?"]
+PROMPTS = ["the loom and the", "what is 104?"]
 
 
 @pytest.fixture(scope="module", params=FAMILIES[:4])

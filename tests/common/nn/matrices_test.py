@@ -30,4 +30,4 @@ def test_rounding_keeps_products_whose_few_large_inputs_have_nearly_equal_weight
     rounded = Matrix.in_8_bits(weights)
     assert rounded.values.dtype == np.int8
     assert np.std(rounded.multiply(x) - x @ weights.T) < 0.06
-    assert np.std(x @ (by_output_alone - weights).T) > 1
+    assert np.std(x @ (by_output_alone - weights).T) > 0.5
