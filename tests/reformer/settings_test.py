@@ -1,5 +1,6 @@
 """Presets, and Trax's flags and bindings."""
 
+import jax
 import pytest
 
 from longloom.common.base.errors import UserError
@@ -63,7 +64,8 @@ def test_the_default_preset_ends_with_long_rows_and_has_lsh():
     assert config.data.sequence_length >= 4096
 
 
-def test_traxs_flags_select_its_model_and_defaults():
+def test_traxs_flags_select_its_model_and_defaults(monkeypatch):
+    monkeypatch.setattr("longloom.common.hardware.Hardware.start", lambda _: jax.devices("cpu"))
     inputs, config = resolve("--data_folder=text", "--epochs=3", "--steps_per_epoch=7", "--tpu")
     assert (inputs["data"], inputs["workdir"], inputs["hardware"].platform) == (
         "text",

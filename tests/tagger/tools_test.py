@@ -81,7 +81,7 @@ def test_ten_times_the_text_takes_no_more_memory(run, tmp_path, monkeypatch):
         written = 0
         for part in tag(tagger, path):
             written += len(part)
-            gc.collect(1)  # Else the peak depends on when Python collects.
+            gc.collect()  # Else the peak depends on when Python collects.
         assert written == times * len(treebanks.conllu(TEST))
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
