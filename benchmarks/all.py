@@ -35,7 +35,6 @@ FLAGS = [
     Flag("json", str, "A file for the rows of the table."),
     Flag("only", list, "A workload to run. May be repeated. Default: all.", []),
     Flag("rounds", int, "Processes for each contestant, in turn. The first has a cold cache.", 2),
-    Flag("profile", bool, "Run our side once more, and show where its time goes.", False),
     Flag("peak", bool, "Only print the device's rate in a large matrix product.", False),
 ]
 _COLUMNS = {
@@ -105,8 +104,6 @@ def main(flags: Flags) -> None:
     with tempfile.TemporaryDirectory() as os.environ["LONGLOOM_CACHE"]:
         for name in names:
             comparison = workloads[name](flags.rounds)
-            if flags.profile:
-                comparison.ours.profile()
             log.info(f"\n{name}\n{comparison}\n")
             rows.append({"workload": name, **comparison.row(peak)})
     print(f"{table(rows)}\n\nThe matmul peak is {peak / 1e9:,.0f} GFLOP/s.")

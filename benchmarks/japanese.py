@@ -4,7 +4,6 @@ LONGLOOM_TEST_DATA=DIR ./bazel run //benchmarks:tokenize
 """
 
 import json
-import os
 import sys
 import time
 from pathlib import Path
@@ -13,6 +12,7 @@ from longloom.benchmarks.side_by_side import (
     Comparison,
     Contestant,
     compare,
+    on_one_core,
     peer,
     peer_script,
     test_data,
@@ -51,7 +51,7 @@ def works() -> list[Path]:
 
 
 def measure(rounds: int) -> Comparison:
-    folder, files, cores = test_data() / "ja_vocab", works(), os.sched_getaffinity(0)
+    folder, files = test_data() / "ja_vocab", works()
     theirs = peer_script("swe_transformers.py", folder, str(_PASSES), *files)
     contestants = [
         ours("Longloom, SWE", "ja-swe36k.txt"),
@@ -63,11 +63,8 @@ def measure(rounds: int) -> Comparison:
         ours("  ten times as long", "ja-swe36k.txt", 10),
     ]
     megabytes = sum(file.stat().st_size for file in files) / 1e6
-    os.sched_setaffinity(0, [min(cores)])
-    try:
+    with on_one_core():
         return compare(contestants, megabytes, rounds, extras, unit="MB")
-    finally:
-        os.sched_setaffinity(0, cores)
 
 
 def main(flags: Flags) -> None:

@@ -1,5 +1,6 @@
 """Runs contestants in turn, each in a process of its own, and compares their speed and memory."""
 
+import contextlib
 import dataclasses
 import json
 import os
@@ -8,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -38,10 +39,10 @@ class Contestant:
     time_shares: dict[str, float] = dataclasses.field(default_factory=dict)
 
     def profile(self) -> None:
-        """Runs once more, since a trace slows the steps."""
+        """Runs once more, on one core. On several, an operation's time includes its waiting."""
         if not self.takes_profile:
             return
-        with tempfile.TemporaryDirectory() as name:
+        with tempfile.TemporaryDirectory() as name, on_one_core():
             command = [*self.command(Path(name)), "--profile"]
             subprocess.run(command, cwd=name, capture_output=True, check=True)
             self.time_shares = shares(Path(name))
@@ -64,6 +65,17 @@ class Contestant:
             peak = int((folder / "peak").read_text())
         self.seconds, self.peak_bytes = self.seconds + seconds, max(self.peak_bytes, peak)
         log.info(f"{self.name}: {statistics.median(seconds):.2f} s a step, {peak / 2**30:.2f} GiB")
+
+
+@contextlib.contextmanager
+def on_one_core() -> Iterator[None]:
+    """Holds for the processes that are started meanwhile."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(cores)])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
 
 
 def _has_begun(folder: Path) -> bool:
@@ -190,4 +202,6 @@ def compare(
     for _ in range(rounds - 1):
         for contestant in [*(c for c in contestants if not c.is_peer), _fastest_peer(contestants)]:
             contestant.run()
-    return Comparison([*contestants, *extras], work, unit)
+    comparison = Comparison([*contestants, *extras], work, unit)
+    comparison.ours.profile()
+    return comparison
