@@ -196,7 +196,9 @@ class TrainStep:
         if passes == 1:
             sums, of_rows = one_pass(by_rows)
         else:
-            split = jax.tree.map(lambda x: x.reshape(passes, -1, *x.shape[1:]), by_rows)
+            split = jax.tree.map(
+                lambda x: x.reshape(passes, len(x) // passes, *x.shape[1:]), by_rows
+            )
             grads, (summed, of_rows) = jax.lax.scan(add_pass, blocks.zeros_like(trained), split)
             sums = grads, jax.tree.map(lambda x: x.sum(axis=0), summed)
             of_rows = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), of_rows)
