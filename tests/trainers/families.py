@@ -9,9 +9,9 @@ import sys
 import numpy as np
 import pytest
 
+from longloom.common.runs.checkpoints import _read
 from longloom.common.runs.metrics import read_rows
 from longloom.common.runs.run_folder import RunFolder
-from longloom.common.runs.stored_arrays import read_arrays
 from tests.support.grammar import PARTS, write_treebank
 from tests.support.texts import prose
 
@@ -87,7 +87,7 @@ def weights(run, step="last"):
 
 
 def momentum(run, step):
-    stored = read_arrays(run / "checkpoints" / str(step) / "training")
+    stored = _read(sorted(run.glob(f"checkpoints/{step}/training*")), None)
     return {name: array for name, array in stored.items() if ".trace." in name}
 
 

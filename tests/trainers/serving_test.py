@@ -48,7 +48,8 @@ def test_jobs_agree_with_generate_and_compile_nothing(family, tiny, tool, tmp_pa
     expected = generate(model, PROMPTS, max_tokens=24, sampling=GREEDY)
     ids = model.tokenizer.encode(PROMPTS[2])
     row = model.raw_prompt(ids)[None]
-    nats = jax.jit(lambda p: model.network(p).score(row, row >= 0))(model.parameters)[0]
+    nats = jax.jit(lambda p: model.network(p).score(row, row >= 0))(model.parameters)
+    nats = np.asarray(nats)[0]
     backend = Generating(model, GREEDY, slots=3, max_length=LENGTH)
     backend.warm_up()
 
@@ -64,7 +65,7 @@ def test_jobs_agree_with_generate_and_compile_nothing(family, tiny, tool, tmp_pa
 
     worker, compiled = threading.Thread(target=backend.run), []
     jax.monitoring.register_event_duration_secs_listener(
-        lambda name, *_, **__: compiled.append(name)
+        lambda name, *_, **details: compiled.append(f"{name} {details}")
     )
     worker.start()
     try:
