@@ -45,14 +45,14 @@ def _operations(trace: Path) -> Iterator[tuple[float, float, str]]:
 
 
 def _divided(operations: Iterable[tuple[float, float, str]]) -> dict[str, float]:
-    """Operations that run at the same time share it equally."""
+    """Operations at the same time share it equally, but beside a product they only wait."""
     edges = sorted(
         x for start, end, kind in operations for x in ((start, 1, kind), (end, -1, kind))
     )
     running: collections.Counter[str] = collections.Counter()
     spent, last = dict.fromkeys(KINDS, 0.0), edges[0][0]
     for time, change, kind in edges:
-        active = +running or collections.Counter([_IDLE])
+        active = collections.Counter(["products"] if running["products"] else +running or [_IDLE])
         for name, count in active.items():
             spent[name] += (time - last) * count / active.total()
         running[kind], last = running[kind] + change, time
