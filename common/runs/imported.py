@@ -13,6 +13,7 @@ from longloom.common.base.logs import log
 from longloom.common.nn.parameters import Parameters
 from longloom.common.runs.checkpoints import Checkpoints, Position
 from longloom.common.runs.description import FORMAT, Description
+from longloom.common.runs.saving import Saver
 from longloom.tokenize.plain_ids import PlainIds
 from longloom.tokenize.tokenizer import Tokenizer
 
@@ -44,6 +45,6 @@ def write_imported(
         if beside_tokenizer:
             beside_tokenizer(folder / "tokenizer")
         parts = [parameters] if isinstance(parameters, dict) else parameters
-        Checkpoints(folder).write(
+        Saver(Checkpoints(folder)).write(
             position, map(jax.device_get, parts), jax.device_get(training_state)
         )

@@ -17,6 +17,7 @@ from longloom.common.parallel import processes
 from longloom.common.runs.checkpoints import Checkpoints
 from longloom.common.runs.description import FORMAT, Description, digest
 from longloom.common.runs.lease import Lease
+from longloom.common.runs.saving import Saver
 
 
 class RunFolder:
@@ -24,6 +25,7 @@ class RunFolder:
         require(spelled(path), "--workdir is empty.")
         self.path = locate(path)
         self.checkpoints = Checkpoints(self.path)
+        self.saver = Saver(self.checkpoints)
         self._description = self.path / "run.json"
         self._lease: Lease | None = None
 

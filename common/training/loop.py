@@ -70,7 +70,7 @@ def run_training(task: Task, folder: RunFolder, hardware: Hardware) -> Outcome:
         log.info(f"Training {_count(task)} parameters on {describe_mesh(mesh)} in {folder.path}.")
         if refitted:
             log.info("The budget has changed, so the rest of the schedule is refitted to it.")
-        folder.checkpoints.keep(task.config.training.keep_last, task.config.training.keep_hours)
+        folder.saver.keep(task.config.training.keep_last, task.config.training.keep_hours)
         start = starting_point(task, train_step, folder.checkpoints)
         with contextlib.ExitStack() as cleanup:
             return _Loop(task, folder, train_step, start, cleanup).run()
@@ -109,7 +109,7 @@ class _Loop:
         self._steps: dict[object, Any] = {}
         self._step_seconds: collections.deque[float] = collections.deque([0.0], maxlen=2)
         self._clock = SyncedClock(train_step.mesh, cleanup.enter_context(deferred_signals()))
-        cleanup.callback(folder.checkpoints.close)
+        cleanup.callback(folder.saver.close)
         self._reporter = NullReporter()
         with processes.together():
             if processes.leads():
@@ -250,7 +250,7 @@ class _Loop:
                 at.best_step, at.best_error, at.evaluations_since_best = at.step, error, 0
 
     def _save(self, wait: bool = False) -> None:
-        at, state, checkpoints = self._at, self._state, self._folder.checkpoints
+        at, state, saver = self._at, self._state, self._folder.saver
         if at.step > self._saved.step:
             frozen = {name: state.parameters[name] for name in self._task.frozen}
             if not (
@@ -261,7 +261,7 @@ class _Loop:
             with processes.together():
                 self._folder.check_lease()
                 self._reporter.checkpoint(at.step, others)
-            checkpoints.save(at, others, state.without_weights(), frozen)
+            saver.save(at, others, state.without_weights(), frozen)
         if wait:
-            checkpoints.wait()
+            saver.wait()
         self._saved = dataclasses.replace(at)

@@ -8,22 +8,23 @@ from longloom.common.base import checksums
 from longloom.common.base.errors import UserError
 from longloom.common.runs import stored_arrays
 from longloom.common.runs.checkpoints import Checkpoints, Position
+from longloom.common.runs.saving import Saver
 
 WEIGHTS = {"weight": np.arange(3000.0)}
 ODD_NAMES = ["Notes [old]", "a*b?", "100%20 #1", "糸 é", "{x}$y'\"", os.fsdecode(b"caf\xe9")]
 
 
 def saved(folder):
-    checkpoints = Checkpoints(folder)
-    checkpoints.save(Position(1), WEIGHTS, {"count": np.ones(1)})
-    checkpoints.wait()
+    saver = Saver(Checkpoints(folder))
+    saver.save(Position(1), WEIGHTS, {"count": np.ones(1)})
+    saver.wait()
     return folder / "checkpoints" / "1"
 
 
 @pytest.mark.parametrize("name", ODD_NAMES, ids=ascii)
 def test_any_path_holds_a_checkpoint_that_can_be_moved(tmp_path, name):
     saved(tmp_path / name / "saved")
-    Checkpoints(tmp_path / name / "written").write(Position(1), [WEIGHTS])
+    Saver(Checkpoints(tmp_path / name / "written")).write(Position(1), [WEIGHTS])
     for run in (tmp_path / name).iterdir():
         assert (run / "checkpoints/1/parameters/manifest.ocdbt").exists()
         np.testing.assert_equal(Checkpoints(run).parameters(1), WEIGHTS)
@@ -62,8 +63,9 @@ def test_no_file_names_a_path_or_escapes_the_checksums(tmp_path):
 
 def test_the_last_checkpoints_stay_and_one_for_each_period(tmp_path):
     checkpoints = Checkpoints(tmp_path)
-    checkpoints.keep(last=3, hours=1)
+    saver = Saver(checkpoints)
+    saver.keep(last=3, hours=1)
     for step in range(1, 11):
-        checkpoints.save(Position(step, seconds=1000 * step), {"weight": np.zeros(1)})
-    checkpoints.wait()
+        saver.save(Position(step, seconds=1000 * step), {"weight": np.zeros(1)})
+    saver.wait()
     assert checkpoints.steps() == [4, 8, 9, 10]

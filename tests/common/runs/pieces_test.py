@@ -20,7 +20,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import NamedSharding, PartitionSpec as P
 from longloom.common.base.errors import UserError
 from longloom.common.hardware import Hardware
-from longloom.common.runs import checkpoints, stored_arrays
+from longloom.common.runs import checkpoints, saving, stored_arrays
 
 port, number, folder = sys.argv[1], int(sys.argv[2]), pathlib.Path(sys.argv[3])
 joined = {"coordinator": f"127.0.0.1:{port}", "num_processes": 2, "process_id": number}
@@ -40,8 +40,9 @@ def counting(name, function):
 multihost_utils.process_allgather = counting("gathered", multihost_utils.process_allgather)
 stored_arrays.read_arrays = counting("read", stored_arrays.read_arrays)
 run = checkpoints.Checkpoints(folder)
-run.save(checkpoints.Position(1), {"weight": weight, "bias": np.ones(3, int)}, {"mean": -weight})
-run.wait()
+saver = saving.Saver(run)
+saver.save(checkpoints.Position(1), {"weight": weight, "bias": np.ones(3, int)}, {"mean": -weight})
+saver.wait()
 for layout in (by_rows, by_columns):
     found["read"] = 0
     restored = run.parameters(1, {"weight": layout})["weight"]
@@ -51,8 +52,8 @@ for layout in (by_rows, by_columns):
 if number:
     stored_arrays._SPARE_BYTES = 1 << 60
 try:
-    run.save(checkpoints.Position(2), {"weight": weight})
-    run.wait()
+    saver.save(checkpoints.Position(2), {"weight": weight})
+    saver.wait()
 except UserError as error:
     found["error"] = str(error)
 print(json.dumps(found))

@@ -119,11 +119,11 @@ def test_devices_and_accumulation_leave_the_result_alone(whole, tmp_path, mesh, 
 
 
 def test_a_large_state_is_written_before_training_goes_on(whole, tmp_path, monkeypatch):
-    monkeypatch.setattr("longloom.common.runs.checkpoints._MOST_COPIED_BYTES", 0)
-    checkpoints = RunFolder(tmp_path / "alone").checkpoints
-    checkpoints.save(Position(1), {"weight": (weight := np.ones(3))})
+    monkeypatch.setattr("longloom.common.runs.saving._MOST_COPIED_BYTES", 0)
+    run = RunFolder(tmp_path / "alone")
+    run.saver.save(Position(1), {"weight": (weight := np.ones(3))})
     weight += 1
-    assert checkpoints.parameters(1)["weight"].tolist() == [1, 1, 1]
+    assert run.checkpoints.parameters(1)["weight"].tolist() == [1, 1, 1]
     np.testing.assert_array_equal(train(tmp_path / "run", {"training.save_every": 1}), whole[1])
 
 
