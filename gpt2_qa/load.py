@@ -42,9 +42,6 @@ class PairModel(LanguageModel):
             return np.append(opening, ids)
         return ids if len(ids) else np.array([self.tokenizer.end_id])
 
-    def framed(self, ids: np.ndarray) -> np.ndarray:
-        return self.raw_prompt(ids)
-
     def prompt_ids(self, prompt: Prompt, lead: np.ndarray = NO_IDS) -> np.ndarray:
         if self.config.data.plain:
             return super().prompt_ids(prompt, lead)

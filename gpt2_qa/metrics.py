@@ -17,10 +17,14 @@ _TOKEN = re.compile(rf"[{_UNSPACED}]|(?:[^\W{_UNSPACED}]|[\u0300-\u0dff])+")
 def answer_scores(answers: Sequence[str], references: Sequence[Sequence[str]]) -> dict[str, float]:
     cases = [(plain(a), list(map(plain, r))) for a, r in zip(answers, references, strict=True)]
     return {
-        "exact_match": 100 * statistics.fmean(map(is_exact, answers, references)),
+        "exact_match": exact_match(answers, references),
         "f1": 100 * statistics.fmean(max(_f1(a, text) for text in given) for a, given in cases),
         "bleu": _bleu(answers, references),
     }
+
+
+def exact_match(answers: Sequence[str], references: Sequence[Sequence[str]]) -> float:
+    return 100 * statistics.fmean(map(is_exact, answers, references))
 
 
 def is_exact(answer: str, references: Sequence[str]) -> bool:

@@ -13,7 +13,7 @@ from longloom.common.runs.metrics import ANSWERS, ANSWERS_FILE
 from longloom.common.runs.run_folder import RunFolder
 from longloom.gpt2_qa.examples import directed, references_of
 from longloom.gpt2_qa.load import PairModel, load
-from longloom.gpt2_qa.metrics import answer_scores, is_exact
+from longloom.gpt2_qa.metrics import exact_match, is_exact
 from longloom.gpt2_qa.task import PairTask
 
 _QUESTIONS, _SHOWN, _SHOWN_CHARACTERS = 32, 4, 200
@@ -44,8 +44,8 @@ def review(task: PairTask, run: RunFolder) -> dict[str, Any]:
     record = {
         "step": model.step,
         "held_out": task.holds_out,
-        "exact_match_before": answer_scores(before, expected)["exact_match"],
-        "exact_match": answer_scores(after, expected)["exact_match"],
+        "exact_match_before": exact_match(before, expected),
+        "exact_match": exact_match(after, expected),
         "answers": [
             {"question": prompt[-1].text, "expected": texts[0], "before": old, "after": new}
             | {"is_exact": is_exact(new, texts)}

@@ -50,12 +50,14 @@ class SentenceEncoder(FrozenEncoder):
         pieces = [encoding.ids for encoding in encodings]
         widths = np.array(_WIDTHS)[np.searchsorted(_WIDTHS, list(map(len, pieces)))]
         vectors, progress = np.zeros((len(texts), self.size), np.float32), ThrottledLog()
+        done = 0
         for width in np.unique(widths).tolist():
             own, rows = np.flatnonzero(widths == width), _BATCH_PIECES // width
             for chosen in np.split(own, range(rows, len(own), rows)):
-                progress.tell(f"Encoded {vectors.any(axis=1).sum():,} of {len(texts):,} texts.")
+                progress.tell(f"Encoded {done:,} of {len(texts):,} texts.")
                 batch = [pieces[i] for i in chosen]
                 vectors[chosen] = self._pooled(batch, rows if len(texts) > 1 else 1, width)
+                done += len(chosen)
         return unit(vectors)
 
     def _pooled(self, batch: list[list[int]], rows: int, width: int) -> np.ndarray:

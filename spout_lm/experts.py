@@ -79,9 +79,8 @@ class Switch(nnx.Module):
         results = self._experts(
             inputs.reshape(-1, slots, x.shape[-1]), self.up[...], self.down[...]
         )
-        return layers.move_rows(results.reshape(inputs.shape), places.ravel(), owners).reshape(
-            x.shape
-        ), served
+        by_token = layers.move_rows(results.reshape(inputs.shape), places.ravel(), owners)
+        return by_token.reshape(x.shape), served
 
     def _grouped(self, x: Array, choice: Array, chosen: Array) -> tuple[Array, Array]:
         """Sorts the tokens by expert, for a grouped product. A CPU would compute every expert."""
@@ -109,9 +108,8 @@ class Switch(nnx.Module):
             return rows.at[i].set(self._experts(rows[i], up[expert], down[expert]))
 
         results = jax.lax.fori_loop(0, ends[-1], compute, inputs.reshape(most, tile, -1))
-        return layers.move_rows(results.reshape(inputs.shape), places, owners).reshape(
-            x.shape
-        ), served
+        by_token = layers.move_rows(results.reshape(inputs.shape), places, owners)
+        return by_token.reshape(x.shape), served
 
     def _experts(self, x: Array, up: Array, down: Array) -> Array:
         return jax.nn.relu(x @ up.astype(self.dtype)) @ down.astype(self.dtype)

@@ -118,10 +118,8 @@ class Gptsan(nnx.Module):
         """If `steered`, the spout's slot comes before those of `visible`."""
         positions += steered and self.config.released_positions
         visible = jnp.pad(visible, ((0, 0), (0, 0), (int(steered), 0)), constant_values=True)
-        x, found = (
-            layers.look_up(self.words, tokens) + layers.look_up(self.positions, positions),
-            Pass([], []),
-        )
+        x = layers.look_up(self.words, tokens) + layers.look_up(self.positions, positions)
+        found = Pass([], [])
 
         def run(layer: Layer, i: int, x: Array) -> tuple[Array, Routing | None]:
             parts = jnp.split(layer.qkv(x), 3, axis=-1)

@@ -138,7 +138,7 @@ class LanguageModel:
 
     def framed(self, ids: np.ndarray) -> np.ndarray:
         """Returns what the model reads for the ids of a prompt."""
-        return ids
+        return self.raw_prompt(ids)
 
     def prompt_ids(self, prompt: Prompt, lead: np.ndarray = NO_IDS) -> np.ndarray:
         """A model that knows no conversations continues their turns, a line for each."""

@@ -6,7 +6,6 @@ for all of those, and then seals the whole.
 
 import json
 import math
-import tempfile
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,7 +14,7 @@ import jax
 
 from longloom.common.base import checksums
 from longloom.common.base.buckets import BucketPath
-from longloom.common.base.files import new_folder, remove_folder
+from longloom.common.base.files import new_folder, remove_folder, uploading
 from longloom.common.runs import stored_arrays
 from longloom.common.runs.stored_arrays import Arrays
 
@@ -25,14 +24,12 @@ _GRACE_SECONDS = 60
 
 def write_part(checkpoint: Path, trees: Mapping[str, Arrays]) -> None:
     with new_folder(_part(checkpoint, jax.process_index())) as staged:
-        with tempfile.TemporaryDirectory() as passing:
-            folder = Path(passing) if isinstance(checkpoint, BucketPath) else staged
+        # In a bucket, its files go straight to their last place.
+        with uploading(checkpoint if isinstance(checkpoint, BucketPath) else staged) as folder:
             for name, arrays in trees.items():
                 stored_arrays.write_arrays(folder / f"{name}-{jax.process_index()}", arrays)
             stored_arrays.forget_paths(folder)
             sums = checksums.of_files(folder)
-            if isinstance(checkpoint, BucketPath):  # Its files go straight to their last place.
-                checkpoint.upload(folder)
         (staged / checksums.SEAL).write_text(json.dumps(sums))
 
 

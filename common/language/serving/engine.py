@@ -30,10 +30,6 @@ class Engine:
     def running(self) -> int:
         return sum(map(len, self._pools.values()))
 
-    @property
-    def waiting(self) -> int:
-        return len(self._waiting)
-
     def warm_up(self) -> None:
         parameters = placed_for_decoding(self._model)
         pools = [Slots(self._model, parameters, self._slots, length) for length in self._lengths]
