@@ -20,6 +20,7 @@ from longloom.common.nn.match_model import MatchMixture, Prediction
 from longloom.common.nn.ngrams import Recent
 from longloom.common.nn.norms import RMSNorm
 from longloom.common.nn.parameters import AbstractModel
+from longloom.common.nn.products import matmul
 from longloom.common.nn.rngs import RowRngs
 from longloom.htrans import memory, positions
 from longloom.htrans.attention import KeysAndValues
@@ -270,7 +271,7 @@ class Decoder(WithInputs):
         if self.out:
             return upcast(self.out(x))
         rows, table = x.reshape(-1, config.width), self.embedding[...]
-        logits = upcast(rows.astype(self.dtype) @ table.astype(self.dtype).T)
+        logits = upcast(matmul(rows, table, self.dtype, transposed=True))
         size = config.vocab_size if "vocab_scale" in config.quirks else config.width
         return logits.reshape(*x.shape[:-1], -1) * size**-0.5
 

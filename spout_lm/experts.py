@@ -10,6 +10,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
 from longloom.common.nn import layers
+from longloom.common.nn.products import matmul
 from longloom.common.nn.rngs import RowRngs
 from longloom.common.nn.tiling import tiling
 from longloom.spout_lm.config import ModelConfig
@@ -112,7 +113,7 @@ class Switch(nnx.Module):
         return by_token.reshape(x.shape), served
 
     def _experts(self, x: Array, up: Array, down: Array) -> Array:
-        return jax.nn.relu(x @ up.astype(self.dtype)) @ down.astype(self.dtype)
+        return matmul(jax.nn.relu(matmul(x, up, self.dtype)), down, self.dtype)
 
 
 def _dispatch(x: Array, places: Array, slots: int) -> tuple[Float[Array, "slot width"], Array]:

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from longloom.common.nn import fused_attention
 from longloom.common.nn.matrices import Matrix
+from longloom.common.nn.products import matmul
 from longloom.common.nn.reductions import folds, row_sums
 from longloom.common.nn.tiling import tiling
 
@@ -44,14 +45,17 @@ class LookedUp(NamedTuple):
 class Linear(nnx.Linear):
     """Multiplies as a plain matrix, which spares XLA's CPU backend a transpose in the gradient."""
 
+    dtype: DTypeLike
+
     def __call__(self, inputs: Array, out_sharding: Any = None) -> Array:
         rows = inputs.reshape(-1, inputs.shape[-1])
         stored = self.kernel.get_value()
         if isinstance(stored, Matrix):
             rows = stored.multiply(rows.astype(self.dtype))
-            rows += 0 if self.bias is None else self.bias[...].astype(self.dtype)
         else:
-            rows = super().__call__(rows, out_sharding)
+            rows = matmul(rows, self.kernel[...], self.dtype)
+        if self.bias is not None:
+            rows += self.bias[...].astype(rows.dtype)
         return rows.reshape(*inputs.shape[:-1], -1)
 
 
@@ -98,7 +102,7 @@ def table_logits(table: nnx.Param, rows: Float[Array, "rows width"]) -> Float[Ar
     stored = table.get_value()
     if isinstance(stored, Matrix):
         return stored.multiply(rows)
-    return jnp.einsum("rw,vw->rv", rows, table[...].astype(rows.dtype))
+    return matmul(rows, table[...], rows.dtype, transposed=True)
 
 
 def split_heads(x: Float[Array, "batch time all"], heads: int) -> Float[Array, "batch head time d"]:
