@@ -44,6 +44,7 @@ class HtransTask(LanguageTask):
     config: HtransConfig
     abstract_model: AbstractModel[Decoder]
     free_settings = ("model.unrolled_windows", "data.sample_every", "data.input_every")
+    loops_over_blocks = True
     memory_advice = (
         "Lower --sequence_length, --batch_size or model.memory_size, or raise --accumulate."
     )

@@ -26,6 +26,7 @@ class ReformerTask(LanguageTask):
     config: ReformerConfig
     abstract_model: AbstractModel[Reformer]
     free_settings = ("model.block_tokens", "model.stored_tokens")
+    loops_over_blocks = True
     memory_advice = (
         "Lower --sequence_length or --batch_size, raise --accumulate, or lower "
         "model.stored_tokens or model.block_tokens."

@@ -11,20 +11,26 @@ from jax.sharding import Mesh
 
 from longloom.common.nn.tiling import tracing_for
 
+_SCHEDULER = "xla_cpu_scheduler_type"
 CPU_OPTIONS: dict[str, Any] = {
     # XLA's fusions around matrix products, and its concurrent schedule, cost time and memory here.
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
-    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+    _SCHEDULER: "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
     # By default XLA aborts when one CPU device waits 40 seconds for another.
     "xla_cpu_collective_call_warn_stuck_seconds": 3600,
     "xla_cpu_collective_call_terminate_timeout_seconds": 86_400,
 }
 
 
-def jit(function: Callable[..., Any], mesh: Mesh, **options: Any) -> Any:
-    """`jax.jit`, with the tiling and the compiler options that suit the mesh's platform."""
+def jit(function: Callable[..., Any], mesh: Mesh, *, overlaps: bool = False, **options: Any) -> Any:
+    """`jax.jit`, with the tiling and the compiler options that suit the mesh's platform.
+
+    With `overlaps`, a single CPU device may run independent operations side by side.
+    """
     platform = mesh.devices.flat[0].platform
-    compiler_options = _accepted_options() if platform == "cpu" else None
+    compiler_options = dict(_accepted_options()) if platform == "cpu" else {}
+    if overlaps and mesh.size == 1:
+        compiler_options.pop(_SCHEDULER, None)
     return jax.jit(tracing_for(platform)(function), compiler_options=compiler_options, **options)
 
 

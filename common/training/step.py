@@ -61,6 +61,7 @@ class TrainStep:
         self._jitted = compiling.jit(
             self._step,
             mesh,
+            overlaps=task.loops_over_blocks,
             in_shardings=(self.layout, self._by_rows, everywhere, everywhere),
             out_shardings=(self.layout, everywhere),
             donate_argnums=0,

@@ -63,6 +63,8 @@ class Task(abc.ABC):
     """The look-up tables that also make the logits."""
     free_settings: Sequence[str] = ()
     """Settings of its own that leave the result alone, and so may change when a run resumes."""
+    loops_over_blocks: bool = False
+    """Whether most of a step is operations so small that one alone leaves a CPU's cores idle."""
     memory_advice: str = "Lower --batch_size, or raise --accumulate."
 
     def describe(self) -> Description:

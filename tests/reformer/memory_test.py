@@ -13,6 +13,7 @@ from longloom.common.nn.rngs import RowRngs
 from longloom.common.parallel import compiling
 from longloom.reformer.config import ModelConfig
 from longloom.reformer.model import abstract_model
+from longloom.reformer.task import ReformerTask
 
 
 @functools.cache
@@ -23,7 +24,8 @@ def compiled(length, **changes):
         network = model.bind(parameters)
         return network.token_losses(ids, ids > 0, network.draw(RowRngs.fixed(1))).sum()
 
-    jitted = compiling.jit(jax.grad(loss), hardware.Hardware(mesh="data=1").build_mesh(0))
+    mesh = hardware.Hardware(mesh="data=1").build_mesh(0)
+    jitted = compiling.jit(jax.grad(loss), mesh, overlaps=ReformerTask.loops_over_blocks)
     return jitted.lower(model.shapes, np.ones((1, length), np.int32)).compile()
 
 
