@@ -8,6 +8,7 @@ decision rests on what all processes know alike: the metrics, the position and t
 import collections
 import contextlib
 import dataclasses
+import gc
 import math
 from pathlib import Path
 from typing import Any
@@ -73,7 +74,11 @@ def run_training(task: Task, folder: RunFolder, hardware: Hardware) -> Outcome:
         folder.saver.keep(task.config.training.keep_last, task.config.training.keep_hours)
         start = starting_point(task, train_step, folder.checkpoints)
         with contextlib.ExitStack() as cleanup:
-            return _Loop(task, folder, train_step, start, cleanup).run()
+            outcome = _Loop(task, folder, train_step, start, cleanup).run()
+    # Cycles still hold the optimizer's state, and the caller may load the model next.
+    gc.collect()
+    release_freed_memory()
+    return outcome
 
 
 def _budget_has_changed(task: Task, folder: RunFolder) -> bool:
