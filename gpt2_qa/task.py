@@ -141,6 +141,6 @@ def _fitted(
     if config.model.is_gpt2 or config.data.answer_tokens:
         return config
     # These have positions to spare, so no answer is cut unless the user says so.
-    longest = int(store.lengths[:, 1].max()) + _TEMPLATE_TOKENS
+    longest = int(store.lengths[:, config.data.sides][:, 1].max()) + _TEMPLATE_TOKENS
     limit = min(max(longest, config.answer_tokens), config.model.context // 2)
     return settings.override(config, {"data.answer_tokens": limit})

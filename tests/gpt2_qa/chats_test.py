@@ -148,6 +148,21 @@ def test_the_steps_follow_from_the_data_unless_given(tool, tmp_path, monkeypatch
     assert [task.config.data.turn_end for task in found] == ["<|close|>", None]
 
 
+def test_a_long_question_is_not_cut_when_it_is_the_target(tool, tmp_path, monkeypatch):
+    found = []
+    monkeypatch.setattr(
+        "longloom.common.cli.train._print_dry_run", lambda task, _: found.append(task)
+    )
+    config = write_base(tmp_path / "base") / "config.json"
+    roomy = json.loads(config.read_text()) | {"max_position_embeddings": 2048}
+    config.write_text(json.dumps(roomy))
+    data = write_pairs(tmp_path / "pairs.jsonl", [("q" * 600, "a")])
+    flags = "--base_model", config.parent, "--train", data, "--dry_run"
+    result = tool("gpt2_qa.train", *flags, "--gin_param=data.direction='AtoQ'")
+    assert result.status == 0, result.err
+    assert found[0].config.data.answer_tokens > 600
+
+
 @pytest.mark.parametrize(
     ("fields", "words"),
     [
