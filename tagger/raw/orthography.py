@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from longloom.tagger.raw.units import PARAGRAPH, Units
+from longloom.tagger.raw.units import PARAGRAPH, Units, numbers_among
 
 UNKNOWN = 0
 
@@ -31,12 +31,14 @@ class Orthography:
     has_spaces_in_words: bool
     multiword_tokens: dict[str, int]
     """How often each token stands for certain words. Tabs part them."""
+    lower_case_words: list[int] = dataclasses.field(default_factory=list)
+    """The hashes of the words that training saw with a small first letter, in order."""
+    lower_case_counts: list[int] = dataclasses.field(default_factory=list)
 
     def rows(self, units: Units) -> TextRows:
         """Returns one row, without its axis."""
-        keys = units.keys()
-        places = np.searchsorted(self._keys[:-1], keys)
-        features = np.where(self._keys[places] == keys, places + 1, UNKNOWN).astype(np.int32)
+        keys = units.keys(units.capitals(*self._lower_case))
+        features = numbers_among(self._keys, keys).astype(np.int32)
         is_last = units.gaps == PARAGRAPH
         return TextRows(features, np.cumsum(is_last, dtype=np.int32) - is_last)
 
@@ -45,5 +47,9 @@ class Orthography:
         return 1 / (1 + np.array([0, *self.counts], np.float32))
 
     @functools.cached_property
+    def _lower_case(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.array(self.lower_case_words, np.int64), np.array(self.lower_case_counts, int)
+
+    @functools.cached_property
     def _keys(self) -> np.ndarray:
-        return np.array([*self.keys, -1], np.int64)
+        return np.array(self.keys, np.int64)

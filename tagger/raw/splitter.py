@@ -119,7 +119,7 @@ class Splitter:
     def _segments(
         self, window: _Window, ends: np.ndarray, borders: list[int], offset: int
     ) -> list[Segment]:
-        text, starts, segments = window.text, window.starts.tolist(), []
+        text, starts, kinds, segments = window.text, window.starts.tolist(), ends.tolist(), []
         for first, stop in itertools.pairwise(borders):
             is_new = first == 0 or window.gaps[first - 1] == PARAGRAPH
             segment = Segment([], bool(is_new), text[: starts[0]] if first == 0 else "")
@@ -129,7 +129,7 @@ class Splitter:
                 if any(window.spaces[first:last]):
                     form = _form(window.units[first : last + 1], window.gaps[first:last])
                 words = [form]
-                if ends[last] == MULTIWORD_END and " " not in form:
+                if kinds[last] == MULTIWORD_END and " " not in form:
                     words = self._expand(form)
                 segment.tokens.append(
                     Token(form, words, offset + start, typed, window.spaces[last])

@@ -14,9 +14,12 @@ NO_GAP, SPACE, PARAGRAPH = range(3)
 SPACES = r"[\s\x1c-\x1f\ufeff]"
 
 # A grapheme cluster, such as a letter with its accents or a family of emoji, is never split.
-_UNIT = regex.compile(rf"(\p{{GCB=Prepend}}|(?!{SPACES})\X)({SPACES}*)")
+# The first choice is only a short cut.
+_UNIT = regex.compile(rf"([!-~](?=[ -~])|\p{{GCB=Prepend}}|(?!{SPACES})\X)({SPACES}*)")
 _LINE_END = regex.compile(r"\r\n|[\n\r\x85\u2028]")
 _LONGEST_RUN = 24
+_GRADES = (1, 3, 10)
+COMMON = len(_GRADES)
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _PLAIN = Normalizer()
 
@@ -37,7 +40,7 @@ class Units(NamedTuple):
         described = np.array(list(map(_describe, numbers)), np.uint32).reshape(-1, 3)[codes]
         return cls(described[:, 0], described[:, 1], described[:, 2], gaps.astype(np.uint8))
 
-    def keys(self) -> np.ndarray:
+    def keys(self, capitals: np.ndarray) -> np.ndarray:
         """Returns [unit, feature]. None depends on another paragraph."""
         is_last = self.gaps == PARAGRAPH
         gaps_before = np.append(PARAGRAPH, self.gaps)[:-1]
@@ -45,17 +48,36 @@ class Units(NamedTuple):
         after = np.where(is_last, 0, np.roll(self.letters, -1))
         features = (
             (self.letters,),
-            (self.categories, gaps_before, self.gaps),
+            (self.categories + capitals, gaps_before, self.gaps),
             (self.scripts,),
             (self.letters, self.gaps, after),
             (before, gaps_before, self.letters, self.gaps, after),
-            (self._runs(),),
+            (self._spelled_at_ends(),),
         )
         keys = np.stack([_hash(i, *parts) for i, parts in enumerate(features)], axis=-1)
-        return (keys >> np.uint64(11)).astype(np.int64)  # JSON is exact to 53 bits.
+        return _storable(keys)
 
-    def _runs(self) -> np.ndarray:
-        """The last letter of a run in one script stands for all of it, as for a word."""
+    def lower_case_words(self) -> np.ndarray:
+        firsts, _, words = self._runs()
+        return _storable(words[self.categories[firsts] == _checksum("Ll")])
+
+    def capitals(self, lower_case_words: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """Grades a capital by how often its word has none: 0 in `Thea`, and COMMON in `The`."""
+        firsts, _, words = self._runs()
+        is_capital = self.categories[firsts] == _checksum("Lu")
+        times = np.append(0, counts)[numbers_among(lower_case_words, _storable(words[is_capital]))]
+        grades = np.zeros_like(self.categories)
+        grades[firsts[is_capital]] = np.digitize(times, _GRADES)
+        return grades
+
+    def _spelled_at_ends(self) -> np.ndarray:
+        """The last letter of a word stands for all of it."""
+        (_, lasts, words), spelled = self._runs(), np.zeros(len(self.gaps), np.uint64)
+        spelled[lasts] = words
+        return spelled
+
+    def _runs(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Returns the first and last unit and the hash of each word: a run in one script."""
         ends = (self.gaps != NO_GAP) | (self.scripts == 0)
         ends |= self.scripts != np.roll(self.scripts, -1)
         ends[-1:] = True
@@ -63,15 +85,19 @@ class Units(NamedTuple):
         lengths = np.diff(stops, prepend=0)
         places = np.arange(len(ends)) - np.repeat(stops - lengths, lengths)
         sums = np.add.reduceat(_hash(0, self.letters, places), stops - lengths)
-        runs = np.zeros(len(ends), np.uint64)
-        runs[ends] = np.where(lengths > _LONGEST_RUN, 1, sums)
-        return runs
+        return stops - lengths, stops - 1, np.where(lengths > _LONGEST_RUN, 1, sums)
+
+
+def numbers_among(known: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Returns each key's place among the sorted `known` ones, counted from 1, or else 0."""
+    places = np.searchsorted(known, keys)
+    return np.where(np.append(known, -1)[places] == keys, places + 1, 0)
 
 
 def cut(text: str) -> tuple[list[str], list[str]]:
     """Returns the units, and the spaces after each."""
-    found = _UNIT.findall(text)
-    return [unit for unit, _ in found], [spaces for _, spaces in found]
+    parts = _UNIT.split(text)
+    return parts[1::3], parts[2::3]
 
 
 def gaps_of(spaces: list[str], is_spaced: bool) -> np.ndarray:
@@ -97,6 +123,10 @@ def _describe(unit: str) -> tuple[int, int, int]:
         script = _checksum(unicodedata.name(plain[0], "?").split()[0])
     letter = "0" if category == "Nd" else plain.lower()
     return _checksum(letter), _checksum(category), script
+
+
+def _storable(hashes: np.ndarray) -> np.ndarray:
+    return (hashes >> np.uint64(11)).astype(np.int64)  # JSON is exact to 53 bits.
 
 
 def _checksum(text: str) -> int:
