@@ -3,6 +3,7 @@
 echo 'They buy books. We read them.' | longloom tagger tag --workdir runs/tagger
 """
 
+import gc
 import itertools
 from collections.abc import Iterator, Sequence
 
@@ -58,11 +59,26 @@ def tag(
     for file in files:
         read = formats.read(file, format, encoding, raw)
         checked = _checked(read, name_of(file), tagger, chosen, confidence, offsets)
-        for number, sentences in enumerate(checked):
-            _fill_in(sentences, tagger, chosen, confidence)
+        filled = (_filled_in(sentences, tagger, chosen, confidence) for sentences in checked)
+        for number, sentences in enumerate(_between_collections(filled)):
             gap = _gap(last, sentences[0]) if last and number == 0 else ""
             yield gap + "".join(map(str, sentences))
             last = sentences[-1]
+
+
+def _between_collections(parts: Iterator[list[Sentence]]) -> Iterator[list[Sentence]]:
+    """Pauses the garbage collector within each part, whose many lists would keep it busy."""
+    while True:
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            sentences = next(parts, None)
+        finally:
+            if was_enabled:
+                gc.enable()
+        if sentences is None:
+            return
+        yield sentences
 
 
 def _chosen_columns(tagger: TrainedTagger, names: Sequence[str] | None) -> Sequence[str]:
@@ -159,9 +175,9 @@ def _check_columns(sentence: Sentence, columns: Sequence[str], confidence: bool,
         log.warning(f"{fault}, so those tags are not written.")
 
 
-def _fill_in(
+def _filled_in(
     sentences: list[Sentence], tagger: TrainedTagger, columns: Sequence[str], confidence: bool
-) -> None:
+) -> list[Sentence]:
     tagged = tagger.predict([sentence.forms() for sentence in sentences])
     end = 0
     for sentence in sentences:
@@ -173,6 +189,7 @@ def _fill_in(
             if confidence:
                 probs = (f"{prob:.3f}" for prob in tagged.confidence[column][start:end])
                 sentence.set_misc(f"{column.title()}Confidence", probs)
+    return sentences
 
 
 def main(flags: Flags) -> None:

@@ -12,6 +12,7 @@ import tracemalloc
 import conllu as library
 import pytest
 
+from longloom.common.base.errors import UserError
 from longloom.common.runs.run_folder import RunFolder
 from longloom.tagger.evaluate import evaluate
 from longloom.tagger.load import load
@@ -69,6 +70,17 @@ def test_a_sentence_is_answered_while_the_input_is_still_open(run):
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         os.write(process.stdin.fileno(), b"bigot\n")
         assert [process.stdout.readline() for _ in range(3)][2].startswith(b"1\tbigot\t_\tVERB")
+
+
+@pytest.mark.parametrize("enabled", [False, True])
+def test_the_callers_garbage_collector_is_left_as_it_was(run, tmp_path, enabled):
+    tagger, path = load(run), tmp_path / "a.conllu"
+    path.write_text(without_tags(TEST) + "no word\n")
+    (gc.enable if enabled else gc.disable)()
+    with pytest.raises(UserError):
+        list(tag(tagger, path))
+    path.write_text(without_tags(TEST))
+    assert {gc.isenabled() for _ in tag(tagger, path)} == {enabled}
 
 
 def test_ten_times_the_text_takes_no_more_memory(run, tmp_path, monkeypatch):
