@@ -1,4 +1,4 @@
-"""Runs every workload against its peers, and prints one table. It takes about 45 minutes.
+"""Runs every workload against its peers, and prints one table. It takes about an hour.
 
 LONGLOOM_TEST_DATA=DIR ./bazel run //benchmarks:all -- --json results.json
 """

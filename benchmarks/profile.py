@@ -13,7 +13,7 @@ from jax.profiler import ProfileData
 from longloom.common.base.errors import require
 from longloom.common.base.flags import Flag, Flags, run_tool
 
-_IDLE, _OTHER = "idle", "elementwise"
+_IDLE, _OTHER, _PLAIN_COPY = "idle", "elementwise", "copy"
 # XLA names a fusion after its operations, of which the last decides here.
 _KINDS = {
     "products": r"(ynn_fusion|dot|dot_general)",
@@ -41,22 +41,31 @@ def _operations(trace: Path) -> Iterator[tuple[float, float, str]]:
         name = re.sub(r"(\.\d+|\.clone)+$", "", event.name)
         if "hlo_op" in stats and not re.fullmatch(_CONTAINERS, name):
             kinds = (kind for kind, names in _KINDS.items() if re.fullmatch(names, name))
-            yield event.start_ns, ends.get(stats.get("_p"), event.end_ns), next(kinds, _OTHER)
+            kind = name if name == _PLAIN_COPY else next(kinds, _OTHER)
+            yield event.start_ns, ends.get(stats.get("_p"), event.end_ns), kind
 
 
 def _divided(operations: Iterable[tuple[float, float, str]]) -> dict[str, float]:
-    """Operations at the same time share it equally, but beside a product they only wait."""
+    """Operations that work at the same time share it equally."""
     edges = sorted(
         x for start, end, kind in operations for x in ((start, 1, kind), (end, -1, kind))
     )
     running: collections.Counter[str] = collections.Counter()
     spent, last = dict.fromkeys(KINDS, 0.0), edges[0][0]
     for time, change, kind in edges:
-        active = collections.Counter(["products"] if running["products"] else +running or [_IDLE])
+        active = _working(+running)
         for name, count in active.items():
             spent[name] += (time - last) * count / active.total()
         running[kind], last = running[kind] + change, time
     return {kind: time / (last - edges[0][0]) for kind, time in spent.items()}
+
+
+def _working(running: collections.Counter[str]) -> collections.Counter[str]:
+    """Beside a product the rest only waits, and a plain copy waits beside anything."""
+    if running["products"]:
+        return collections.Counter(["products"])
+    copies = running.pop(_PLAIN_COPY, 0)
+    return running or collections.Counter(["copies" if copies else _IDLE])
 
 
 def main(flags: Flags) -> None:

@@ -19,6 +19,8 @@ from longloom.common.base.logs import log
 
 FIRST_OUTPUT = "First output."
 """A contestant that is no trainer of ours may print this as its first line."""
+_CLOSE = 1.1
+"""A peer that takes at most this times the fastest one's time may prove faster in another round."""
 _PEAK_MEMORY = sys.executable, "-P", Path(__file__).with_name("peak_memory.py")
 
 
@@ -32,6 +34,7 @@ class Contestant:
     is_peer: bool = False
     takes_profile: bool = False
     seconds: list[float] = dataclasses.field(default_factory=list)
+    rounds: int = 0
     peak_bytes: int = 0
     first_steps: list[float] = dataclasses.field(default_factory=list)
     """For each process, the seconds until its first step was done, or its first output made."""
@@ -64,6 +67,7 @@ class Contestant:
                 self.flops += [row["model_flops_per_second"] for row in _steps(metrics.parent)[1:]]
             peak = int((folder / "peak").read_text())
         self.seconds, self.peak_bytes = self.seconds + seconds, max(self.peak_bytes, peak)
+        self.rounds += 1
         log.info(f"{self.name}: {statistics.median(seconds):.2f} s a step, {peak / 2**30:.2f} GiB")
 
 
@@ -181,7 +185,8 @@ class Comparison:
 
 
 def _fastest_peer(contestants: Sequence[Contestant]) -> Contestant:
-    return min((c for c in contestants if c.is_peer), key=_median)
+    """Of those that ran in every round, since the machine's speed drifts between rounds."""
+    return min((c for c in contestants if c.is_peer), key=lambda c: (-c.rounds, _median(c)))
 
 
 def _median(contestant: Contestant) -> float:
@@ -195,13 +200,14 @@ def compare(
     extras: Sequence[Contestant] = (),
     unit: str = "tokens",
 ) -> Comparison:
-    """All run in the first round, and only our contestants and the fastest peer in later ones."""
+    """All run in the first round. Later ones leave out the peers that were clearly slower."""
     require(rounds > 0, "--rounds must be at least 1.")
     for contestant in [*contestants, *extras]:
         contestant.run()
-    for _ in range(rounds - 1):
-        for contestant in [*(c for c in contestants if not c.is_peer), _fastest_peer(contestants)]:
-            contestant.run()
+    limit = _CLOSE * _median(_fastest_peer(contestants))
+    finalists = [c for c in contestants if not c.is_peer or _median(c) <= limit]
+    for contestant in finalists * (rounds - 1):
+        contestant.run()
     comparison = Comparison([*contestants, *extras], work, unit)
     comparison.ours.profile()
     return comparison
