@@ -1,6 +1,7 @@
 """Gives each test run a cache of its own, two CPU devices, and seeded property tests."""
 
 import atexit
+import gc
 import io
 import os
 import runpy
@@ -65,6 +66,21 @@ def tool(capsysbinary, monkeypatch):
         return Result(status, out, err.decode())
 
     return run
+
+
+@pytest.fixture
+def dry_runs(monkeypatch):
+    """Collects the task and the hardware of each `--dry_run`, in place of printing them."""
+    found = []
+    monkeypatch.setattr("longloom.common.cli.train._print_dry_run", lambda *x: found.append(x))
+    return found
+
+
+@pytest.fixture
+def without_gc():
+    gc.disable()
+    yield
+    gc.enable()
 
 
 @pytest.fixture(scope="session")

@@ -135,24 +135,16 @@ def test_a_trained_model_holds_a_conversation(tool, tmp_path):
 
 
 @pytest.mark.parametrize(("pairs", "steps"), [(50, 100), (5000, 990)])
-def test_the_steps_follow_from_the_data_unless_given(tool, tmp_path, monkeypatch, pairs, steps):
-    found = []
-    monkeypatch.setattr(
-        "longloom.common.cli.train._print_dry_run", lambda task, _: found.append(task)
-    )
+def test_the_steps_follow_from_the_data_unless_given(tool, tmp_path, dry_runs, pairs, steps):
     data = write_pairs(tmp_path / "pairs.jsonl", [(f"{i}?", "a" * 200) for i in range(pairs)])
     flags = "--base_model", write_base(tmp_path / "base"), "--train", data, "--dry_run"
     for more in ([], ["--steps=7", "--nochat_template"]):
         assert tool("gpt2_qa.train", *flags, *more).status == 0
-    assert [task.config.training.steps for task in found] == [steps, 7]
-    assert [task.config.data.turn_end for task in found] == ["<|close|>", None]
+    assert [task.config.training.steps for task, _ in dry_runs] == [steps, 7]
+    assert [task.config.data.turn_end for task, _ in dry_runs] == ["<|close|>", None]
 
 
-def test_a_long_question_is_not_cut_when_it_is_the_target(tool, tmp_path, monkeypatch):
-    found = []
-    monkeypatch.setattr(
-        "longloom.common.cli.train._print_dry_run", lambda task, _: found.append(task)
-    )
+def test_a_long_question_is_not_cut_when_it_is_the_target(tool, tmp_path, dry_runs):
     config = write_base(tmp_path / "base") / "config.json"
     roomy = json.loads(config.read_text()) | {"max_position_embeddings": 2048}
     config.write_text(json.dumps(roomy))
@@ -160,7 +152,8 @@ def test_a_long_question_is_not_cut_when_it_is_the_target(tool, tmp_path, monkey
     flags = "--base_model", config.parent, "--train", data, "--dry_run"
     result = tool("gpt2_qa.train", *flags, "--gin_param=data.direction='AtoQ'")
     assert result.status == 0, result.err
-    assert found[0].config.data.answer_tokens > 600
+    ((task, _),) = dry_runs
+    assert task.config.data.answer_tokens > 600
 
 
 @pytest.mark.parametrize(

@@ -73,10 +73,11 @@ def test_a_sentence_is_answered_while_the_input_is_still_open(run):
 
 
 @pytest.mark.parametrize("enabled", [False, True])
-def test_the_callers_garbage_collector_is_left_as_it_was(run, tmp_path, enabled):
+def test_the_callers_garbage_collector_is_left_as_it_was(run, tmp_path, without_gc, enabled):
     tagger, path = load(run), tmp_path / "a.conllu"
     path.write_text(without_tags(TEST) + "no word\n")
-    (gc.enable if enabled else gc.disable)()
+    if enabled:
+        gc.enable()
     with pytest.raises(UserError):
         list(tag(tagger, path))
     path.write_text(without_tags(TEST))

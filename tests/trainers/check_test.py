@@ -50,12 +50,10 @@ def test_a_kernel_with_a_wrong_backward_pass_fails(tool, monkeypatch):
 
 
 @pytest.mark.parametrize("family", TILED)
-def test_an_accelerators_tiling_gives_the_same_gradients(family, tool, tmp_path, monkeypatch):
-    found = []
-    monkeypatch.setattr("longloom.common.cli.train._print_dry_run", lambda *x: found.extend(x))
+def test_an_accelerators_tiling_gives_the_same_gradients(family, tool, tmp_path, dry_runs):
     flags = *flags_of(family, write_data(family, tmp_path)), "--mesh=data=1", "--dry_run"
     assert tool(f"{family}.train", *flags, *(f"--gin_param={x}" for x in TILED[family])).out == ""
-    task, hardware = found
+    ((task, hardware),) = dry_runs
     train_step, batch = (
         TrainStep(task, training_mesh(task, hardware)),
         task.phases[0].read(0, WHOLE),

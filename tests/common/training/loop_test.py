@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -125,6 +126,12 @@ def test_a_large_state_is_written_before_training_goes_on(whole, tmp_path, monke
     weight += 1
     assert run.checkpoints.parameters(1)["weight"].tolist() == [1, 1, 1]
     np.testing.assert_array_equal(train(tmp_path / "run", {"training.save_every": 1}), whole[1])
+
+
+def test_the_state_is_freed_when_training_ends(tmp_path, without_gc):
+    before = {id(x): x for x in jax.live_arrays()}
+    run_training(Regression(), RunFolder(tmp_path), Hardware())
+    assert not [x for x in jax.live_arrays() if x.shape == (3, 3) and id(x) not in before]
 
 
 def test_the_seed_matters(whole, tmp_path):
