@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from longloom.benchmarks.side_by_side import Comparison, compare, peer, timed
-from longloom.benchmarks.tagger import our_model, treebank, udpipe, udpipe_model
+from longloom.benchmarks.tagger import both_models, treebank, udpipe
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.tagger.conllu import read_sentences
 from longloom.tagger.raw.writing import text_of
@@ -24,8 +24,7 @@ _TIMES, _PASSES = 10, 2
 
 
 def trained(workdir: str | None = None) -> tuple[Path, Path]:
-    """Returns our run folder and UDPipe's model."""
-    return Path(workdir or our_model("full", "--minutes=3")), udpipe_model("pipeline")
+    return both_models("pipeline", workdir, "full", "--minutes=3")
 
 
 def measure(rounds: int, models: tuple[Path, Path]) -> Comparison:

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from longloom.benchmarks.side_by_side import (
@@ -73,9 +74,15 @@ def udpipe_model(job: str) -> Path:
     return cached_folder("benchmarks", [job, _SCRIPT.read_text()], train) / "model"
 
 
+def both_models(job: str, workdir: str | None, name: str, *flags: str) -> tuple[Path, Path]:
+    """Returns our run folder and UDPipe's model. They train at once, as UDPipe needs one core."""
+    with ThreadPoolExecutor() as pool:
+        theirs = pool.submit(udpipe_model, job)
+        return Path(workdir or our_model(name, *flags)), theirs.result()
+
+
 def trained(workdir: str | None = None) -> tuple[Path, Path]:
-    """Returns our run folder and UDPipe's model."""
-    return Path(workdir or our_model("default", "--minutes=1")), udpipe_model("tagger")
+    return both_models("tagger", workdir, "default", "--minutes=1")
 
 
 def measure(rounds: int, models: tuple[Path, Path]) -> Comparison:
