@@ -75,7 +75,7 @@ def run_training(task: Task, folder: RunFolder, hardware: Hardware) -> Outcome:
         start = starting_point(task, train_step, folder.checkpoints)
         with contextlib.ExitStack() as cleanup:
             outcome = _Loop(task, folder, train_step, start, cleanup).run()
-    # Cycles still hold the optimizer's state, and the caller may load the model next.
+    # Saving leaves cycles that hold a large state, and the caller may load the model next.
     gc.collect()
     release_freed_memory()
     return outcome

@@ -128,9 +128,10 @@ def test_a_large_state_is_written_before_training_goes_on(whole, tmp_path, monke
     np.testing.assert_array_equal(train(tmp_path / "run", {"training.save_every": 1}), whole[1])
 
 
-def test_the_state_is_freed_when_training_ends(tmp_path, without_gc):
+def test_a_large_state_is_freed_when_training_ends(tmp_path, without_gc, monkeypatch):
+    monkeypatch.setattr("longloom.common.runs.saving._MOST_COPIED_BYTES", 0)
     before = {id(x): x for x in jax.live_arrays()}
-    run_training(Regression(), RunFolder(tmp_path), Hardware())
+    run_training(Regression(), RunFolder(tmp_path), Hardware(mesh="data=1"))
     assert not [x for x in jax.live_arrays() if x.shape == (3, 3) and id(x) not in before]
 
 
