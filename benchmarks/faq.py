@@ -2,7 +2,7 @@
 
 ./bazel run //benchmarks:faq -- --workdir runs/campsite
 
-The FAQs are model-written. Settings were chosen on `gym`, and `campsite` is only for testing.
+The FAQs are model-written. Settings were chosen on `gym`, and the others are only for testing.
 """
 
 import csv
@@ -22,7 +22,7 @@ from longloom.gpt2_qa.load import PairModel, load
 
 FLAGS = [
     Flag("workdir", str, "The run folder, to train or to use again.", required=True),
-    Flag("faq", str, "campsite or gym.", "campsite"),
+    Flag("faq", str, "campsite, ferry or gym.", "campsite"),
     Flag("base_model", str, "What to start from.", "HuggingFaceTB/SmolLM2-135M-Instruct"),
 ]
 FAQS = Path(__file__).parent / "faqs"
@@ -31,7 +31,6 @@ _MANY_ANSWERS = 1000
 
 
 def seconds_among_many(model: PairModel, faq: Path, questions: list[str]) -> list[float]:
-    """Near copies of each answer make every question need the reranker."""
     pairs = itertools.islice(itertools.cycle(open_pairs(faq).texts()), _MANY_ANSWERS)
     with tempfile.TemporaryDirectory() as folder:
         with Path(folder, "many.csv").open("w", newline="") as file:
@@ -52,7 +51,7 @@ def main(flags: Flags) -> None:
     command = sys.executable, "-P", "-m", "longloom.gpt2_qa.train", *words
     subprocess.run(command, stdout=sys.stderr, check=True)
     model = load(flags.workdir)
-    choices, by_encoder = Choices(model, faq), Choices(model, faq, rerank=False)
+    choices, reranking = Choices(model, faq), Choices(model, faq, rerank=True)
     off_topic = (FAQS / f"{flags.faq}_off_topic.txt").read_text().splitlines()
     abstains = [choices.choose(question).text is None for question in off_topic]
     chosen = evaluate(model, reworded, choices=choices)
@@ -61,8 +60,8 @@ def main(flags: Flags) -> None:
     figures = {
         "seen": evaluate(model, faq)["exact_match"],
         "reworded": evaluate(model, reworded)["exact_match"],
-        "reworded_by_encoder": evaluate(model, reworded, choices=by_encoder)["exact_match"],
         "reworded_with_choices": chosen["exact_match"],
+        "reworded_reranked": evaluate(model, reworded, choices=reranking)["exact_match"],
         "reworded_abstained": chosen["abstained"],
         "unrelated_abstained": 100 * statistics.fmean(abstains[:_UNRELATED]),
         "unanswered_abstained": 100 * statistics.fmean(abstains[_UNRELATED:]),

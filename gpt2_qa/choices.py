@@ -22,14 +22,17 @@ from longloom.gpt2_qa.metrics import plain
 from longloom.gpt2_qa.reranking import CANDIDATES, Reranker
 from longloom.gpt2_qa.sentences import SentenceEncoder, unit
 
-ENCODER, THRESHOLD = "sentence-transformers/all-mpnet-base-v2", 0.33
-FALLBACK = "I don't know."
+ENCODERS = ("sentence-transformers/all-mpnet-base-v2", "mixedbread-ai/mxbai-embed-large-v1")
+"""They are about equally good, but make different mistakes."""
+THRESHOLD, FALLBACK = 0.42, "I don't know."
 CHOICE_FLAGS = [
     Flag("choices", str, "Give only answers from this table of pairs, or this .txt of answers."),
-    Flag("encoder", str, "The sentence encoder that finds them: a Hub name or a folder.", ENCODER),
+    Flag("encoder", list, "What finds them: a Hub name or a folder. May be repeated.", ENCODERS),
     Flag("threshold", float, "The confidence below which no stored answer is given.", THRESHOLD),
     Flag("fallback", str, "What is said instead.", FALLBACK),
-    Flag("rerank", bool, "Let the trained model decide among stored answers that are close.", True),
+    Flag(
+        "rerank", bool, "Let the trained model decide among stored answers that are close.", False
+    ),
 ]
 _RANKED = 5
 _CLOSE, _SIMILARITY_PER_NAT = 0.15, 0.005
@@ -38,7 +41,7 @@ _CLOSE, _SIMILARITY_PER_NAT = 0.15, 0.005
 class Ranked(NamedTuple):
     text: str
     confidence: float
-    """The cosine between the question and the stored pair. It is no probability."""
+    """The encoders' mean cosine between the question and the stored pair. It is no probability."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,16 +69,18 @@ class Choices:
         model: PairModel,
         source: PathLike,
         *,
-        encoder: str = ENCODER,
+        encoder: str | Sequence[str] = ENCODERS,
         threshold: float = THRESHOLD,
-        rerank: bool = True,
+        rerank: bool = False,
         reading: PairReading | None = None,
     ):
         require(-1 <= threshold <= 1, f"--threshold {threshold} must be from -1 to 1: a cosine.")
         pairs = _stored_pairs(source, reading or PairReading(), model.config.data.sides)
         self._threshold = threshold
-        self._encoder = SentenceEncoder(encoder, model.mesh)
-        self._keys = _keys(self._encoder, pairs)
+        names = [encoder] if isinstance(encoder, str) else encoder
+        require(names, "Choices need at least one encoder.")
+        self._encoders = [SentenceEncoder(name, model.mesh) for name in names]
+        self._keys = np.hstack([_keys(encoder, pairs) for encoder in self._encoders])
         self._answers, self._owners = np.unique(
             np.array([answer for _, answer in pairs], object), return_inverse=True
         )
@@ -85,7 +90,8 @@ class Choices:
         self._reranker = Reranker(model) if rerank and model.step else None
 
     def warm_up(self) -> None:
-        self._encoder.warm_up()
+        for encoder in self._encoders:
+            encoder.warm_up()
         if self._reranker:
             self._reranker.warm_up()
 
@@ -93,7 +99,8 @@ class Choices:
         """Of a conversation, only the user's last turn counts."""
         asked = [prompt] if isinstance(prompt, str) else [x.text for x in prompt if x.role == USER]
         question = asked[-1] if asked else ""
-        cosines = self._keys @ self._encoder.vectors([question])[0]
+        vectors = [encoder.vectors([question])[0] for encoder in self._encoders]
+        cosines = self._keys @ np.hstack(vectors) / len(vectors)
         if question.strip():
             cosines[self._known.get(plain(question), [])] = 1
         else:

@@ -1,6 +1,7 @@
 """Stored answers: the encoder against Transformers, the ranking, and abstaining."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -54,13 +55,31 @@ def test_each_answer_is_ranked_once_by_its_nearest_pair(folder, model):
     theirs, options = np.load(folder / "theirs.npy"), {"encoder": str(folder / "encoder")}
     along, weft, gap, woof = unit(theirs[:8].reshape(4, 2, -1).sum(axis=1)) @ theirs[8]
     expected = sorted([(along, "along."), (max(weft, woof), "across."), (gap, "the gap.")])[::-1]
-    choices = Choices(model, folder / "pairs.jsonl", threshold=-1, rerank=False, **options)
+    choices = Choices(model, folder / "pairs.jsonl", threshold=-1, **options)
     choice = choices.choose("which way?")
     assert choice.ranking == [(text, pytest.approx(x, abs=1e-3)) for x, text in expected]
     assert choice.text == expected[0][1] and choices.choose(" ").text is None
     stricter = Choices(model, folder / "pairs.jsonl", threshold=expected[0][0] + 0.002, **options)
     assert stricter.choose("which way?").text is None
     assert (stricter.choose(" Shed? ").text, stricter.choose("shed?").confidence) == ("the gap.", 1)
+
+
+def test_the_confidence_is_the_mean_over_the_encoders(tool, folder, model, flags, tmp_path):
+    other = shutil.copytree(folder / "encoder", tmp_path / "other")
+    (other / "1_Pooling").mkdir()
+    (other / "1_Pooling" / "config.json").write_text('{"pooling_mode_cls_token": true}')
+
+    def confidences(encoder):
+        choices = Choices(model, folder / "pairs.jsonl", encoder=str(encoder))
+        return dict(choices.choose("which way?").ranking)
+
+    first, second = confidences(folder / "encoder"), confidences(other)
+    asked = "--workdir", folder / "run", "--prompt=which way?", "--jsonl"
+    both = json.loads(tool("gpt2_qa.generate", *asked, *flags, "--encoder", other).out)
+    found = {ranked["text"]: ranked["confidence"] for ranked in both["ranking"]}
+    for answer in ("along.", "the gap."):
+        assert abs(first[answer] - second[answer]) > 2e-3
+        assert found[answer] == pytest.approx((first[answer] + second[answer]) / 2, abs=2e-4)
 
 
 def test_the_model_decides_among_close_answers(folder, model, tmp_path, monkeypatch):
