@@ -132,7 +132,7 @@ class FrozenEncoder:
 
     def _read_weights(self, group: str) -> dict[str, jax.Array]:
         weights = {
-            name: np.ascontiguousarray(read().T, np.float32)
+            name: np.ascontiguousarray(read(), np.float32)
             for name, read in self._group(group).items()
             if group != "embeddings" or name.startswith("LayerNorm")
         }

@@ -8,12 +8,13 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from longloom.common.nn.layers import attend, same_sentence, split_heads, upcast
+from longloom.common.nn.matrices import Matrix
 
 Weights = Mapping[str, Array]
 Hidden = Float[Array, "row place width"]
 
 DISTANCES = "relative_attention_bias.weight"
-"""MPNet's bias for each head and bucket of distances, which all its layers share."""
+"""MPNet's bias for each bucket of distances and head, which all its layers share."""
 _FARTHEST = 128
 
 
@@ -32,7 +33,7 @@ class Bert:
         )
         bias = None
         if DISTANCES in weights:
-            bias = weights[DISTANCES][:, _buckets(x.shape[1], weights[DISTANCES].shape[1])]
+            bias = weights[DISTANCES].T[:, _buckets(x.shape[1], len(weights[DISTANCES]))]
         attended = attend(q, k, v, same_sentence(sentences), bias=bias)
         x += _dense(weights, "attention.output.dense", attended)
         x = self._norm(weights, "attention.output.LayerNorm", x)
@@ -45,7 +46,7 @@ class Bert:
 
 
 def _dense(weights: Weights, name: str, x: Array) -> Array:
-    rows = upcast(x.reshape(-1, x.shape[-1]) @ weights[f"{name}.weight"])
+    rows = upcast(Matrix(weights[f"{name}.weight"]).multiply(x.reshape(-1, x.shape[-1])))
     return (rows + weights[f"{name}.bias"]).reshape(*x.shape[:-1], -1)
 
 
