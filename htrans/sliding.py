@@ -5,6 +5,7 @@ scores in the CPU's cache, and adds the gradients of overlapping keys in place.
 """
 
 import math
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -19,7 +20,7 @@ from longloom.htrans.attention import HIDDEN, Heads, KeysAndValues, attend, hidi
 from longloom.htrans.config import ModelConfig
 
 _MOST_QUERIES, _DROPOUT_QUERIES = 128, 32
-_MOST_SCORES, _MOST_LOOPS = 400_000, 4
+_MOST_SCORES, _MOST_GROUPS = 100_000, 4
 
 
 class _Band(NamedTuple):
@@ -43,6 +44,14 @@ class _Band(NamedTuple):
         return TimeBlock(start, self.bias.shape[1]), TimeBlock(start, self.bias.shape[2])
 
 
+class _Group(NamedTuple):
+    """Some of the heads."""
+
+    queries: Heads
+    seen: KeysAndValues
+    band: _Band
+
+
 def query_block(config: ModelConfig) -> int:
     """How many queries share their keys. Fewer waste less on the masked corners of the band."""
     # A dropout mask has the shape of a block, and must be the same on every platform.
@@ -61,7 +70,7 @@ def sliding_attention(
     """`seen` starts a window before `queries`, with a past that may be hidden."""
     bias = positions.toeplitz(by_distance, query_block(config), HIDDEN)
     loops = tiling().loops_over_cache_blocks and config.scans(queries.shape[2])
-    run = _in_loops if loops else _at_once
+    run = _in_a_loop if loops else _at_once
     return run(queries, seen, _Band(bias, past_visible, dropout))
 
 
@@ -82,22 +91,60 @@ def _at_once(queries: Heads, seen: KeysAndValues, band: _Band) -> Heads:
     return jax.vmap(one_block, (2, 2, 0), 2)(*inputs).reshape(queries.shape)
 
 
-def _in_loops(queries: Heads, seen: KeysAndValues, band: _Band) -> Heads:
-    """Gives a few groups of heads a loop each, if the scores of all would overflow the cache."""
+def _in_a_loop(queries: Heads, seen: KeysAndValues, band: _Band) -> Heads:
+    """Cuts the heads into a few groups, if the scores of all would overflow one core's cache.
+
+    XLA never runs two loops at once, but it does give each core a group within one trip.
+    """
     rows, heads = queries.shape[:2]
-    counts = [n for n in range(1, _MOST_LOOPS + 1) if heads % n == 0]
+    counts = [n for n in range(1, _MOST_GROUPS + 1) if heads % n == 0]
     count = next((n for n in counts if rows * band.bias.size <= n * _MOST_SCORES), counts[-1])
 
-    def one_group(part: slice) -> Heads:
+    def one_group(part: slice) -> _Group:
         bias, dropout = jax.tree.map(lambda x: x[part], (band.bias, band.dropout))
-        inputs = jax.tree.map(lambda x: x[:, part], (queries, seen))
-        return _looped(*inputs, _Band(bias, band.past_visible, dropout))
+        own_queries, own_seen = jax.tree.map(lambda x: x[:, part], (queries, seen))
+        return _Group(own_queries, own_seen, _Band(bias, band.past_visible, dropout))
 
     size = heads // count
-    return jnp.concatenate([one_group(slice(i, i + size)) for i in range(0, heads, size)], axis=1)
+    groups = [one_group(slice(i, i + size)) for i in range(0, heads, size)]
+    return jnp.concatenate(_looped(groups), axis=1)
 
 
-def _forward(queries: Heads, seen: KeysAndValues, band: _Band) -> tuple[Heads, Any]:
+class _Scan(NamedTuple):
+    """The arguments of `jax.lax.scan`."""
+
+    body: Callable[[Any, Any], tuple[Any, Any]]
+    carry: Any
+    inputs: Any
+
+
+def _side_by_side(scans: Iterable[_Scan]) -> tuple[Any, Any]:
+    """Runs scans of one length as a single loop. Returns all their carries, and their outputs."""
+    bodies, carries, inputs = zip(*scans, strict=True)
+
+    def trip(carries: Any, inputs: Any) -> Any:
+        results = (body(*own) for body, *own in zip(bodies, carries, inputs, strict=True))
+        return tuple(zip(*results, strict=True))
+
+    return jax.lax.scan(trip, carries, inputs)
+
+
+def _forward(groups: list[_Group]) -> tuple[Any, Any]:
+    outs, softmaxes = _side_by_side(map(_attending, groups))
+    return outs, (groups, outs, softmaxes)
+
+
+def _backward(saved: Any, douts: Any) -> tuple[list[_Group]]:
+    grads, _ = _side_by_side(map(_differentiating, *saved, douts))
+    dgroups = [
+        _Group(dqueries, KeysAndValues(dkeys.mT, dvalues.mT), _Band(dbias, None, None))
+        for dqueries, dkeys, dvalues, dbias in grads
+    ]
+    return (dgroups,)
+
+
+def _attending(group: _Group) -> _Scan:
+    queries, seen, band = group
     columns = seen.keys.mT  # The CPU multiplies faster in this layout.
 
     def one_block(out: Heads, start: Array) -> tuple[Heads, Any]:
@@ -107,12 +154,11 @@ def _forward(queries: Heads, seen: KeysAndValues, band: _Band) -> tuple[Heads, A
         mixed = mix(drop(weights, band.dropout), mass, run.read(seen.values))
         return own.write(out, mixed), (weights, mass)
 
-    out, softmaxes = jax.lax.scan(one_block, jnp.zeros_like(queries), band.starts(queries))
-    return out, (queries, seen, band, out, softmaxes)
+    return _Scan(one_block, jnp.zeros_like(queries), band.starts(queries))
 
 
-def _backward(saved: Any, dout: Heads) -> Any:
-    queries, seen, band, out, softmaxes = saved
+def _differentiating(group: _Group, out: Heads, softmaxes: Any, dout: Heads) -> _Scan:
+    queries, seen, band = group
     dtype, values = queries.dtype, seen.values.mT
 
     # Sums for keys and values are kept transposed, so that the larger weights need not be.
@@ -131,10 +177,8 @@ def _backward(saved: Any, dout: Heads) -> Any:
         ), None
 
     zeros = tuple(map(jnp.zeros_like, (queries, seen.keys.mT, values, band.bias)))
-    grads, _ = jax.lax.scan(one_block, zeros, (band.starts(queries), softmaxes))
-    dqueries, dkeys, dvalues, dbias = grads
-    return dqueries, KeysAndValues(dkeys.mT, dvalues.mT), _Band(dbias, None, None)
+    return _Scan(one_block, zeros, (band.starts(queries), softmaxes))
 
 
-_looped = jax.custom_vjp(lambda *inputs: _forward(*inputs)[0])
+_looped = jax.custom_vjp(lambda groups: _forward(groups)[0])
 _looped.defvjp(_forward, _backward)
