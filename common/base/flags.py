@@ -168,7 +168,8 @@ def _help(description: str, flags: Sequence[Flag]) -> str:
         if flag.required:
             notes.append("Required.")
         elif flag.default not in (None, False, []):
-            notes.append(f"Default: {flag.default}.")
+            default = ", ".join(flag.default) if flag.kind is list else flag.default
+            notes.append(f"Default: {default}.")
         name = f"  --{flag.name}".ljust(width)
         lines += textwrap.wrap(
             " ".join(notes), 100, initial_indent=name, subsequent_indent=" " * width

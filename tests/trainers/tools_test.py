@@ -26,6 +26,10 @@ def test_help_has_a_line_an_example_and_no_librarys_flags(tool, name):
     tool(name, f"--{flag}x=1").refused(f"Did you mean --{flag}?")
 
 
+def test_help_gives_a_default_list_as_it_is_typed(tool):
+    assert "Default: base_htrans.gin." in " ".join(tool("htrans.convert", "--help").out.split())
+
+
 def test_the_tools_for_text_import_neither_jax_nor_tensorflow():
     imports = "".join(f"import longloom.{name}\n" for name in LIGHT)
     check = "import sys\nassert not sys.modules.keys() & {'jax', 'tensorflow', 'grain'}"
