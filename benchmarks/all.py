@@ -1,4 +1,4 @@
-"""Runs every workload against its peers, and prints one table. It takes about an hour.
+"""Runs every workload against its peers, and prints one table. It takes up to an hour.
 
 LONGLOOM_TEST_DATA=DIR ./bazel run //benchmarks:all -- --json results.json
 """
@@ -25,7 +25,7 @@ from longloom.benchmarks import (
     spout_lm,
     tagger,
 )
-from longloom.benchmarks.side_by_side import Comparison
+from longloom.benchmarks.side_by_side import Comparison, Plan
 from longloom.common.base.errors import require_choice
 from longloom.common.base.files import write_atomically
 from longloom.common.base.flags import Flag, Flags, run_tool
@@ -35,6 +35,7 @@ FLAGS = [
     Flag("json", str, "A file for the rows of the table."),
     Flag("only", list, "A workload to run. May be repeated. Default: all.", []),
     Flag("rounds", int, "Processes for each contestant, in turn. The first has a cold cache.", 2),
+    Flag("profile", bool, "Also run our side on one core, to see where its time goes.", False),
     Flag("peak", bool, "Only print the device's rate in a large matrix product.", False),
 ]
 _COLUMNS = {
@@ -81,17 +82,17 @@ def main(flags: Flags) -> None:
     if flags.peak:
         print(matmul_peak())
         return
-    workloads: dict[str, Callable[[int], Comparison]] = {
+    workloads: dict[str, Callable[[Plan], Comparison]] = {
         "reformer": reformer.measure,
         "htrans": htrans.measure,
         "gpt2_pairs": gpt2_qa.measure_pairs,
-        _BFLOAT16: lambda rounds: gpt2_qa.measure_pairs(rounds, dtype="bfloat16"),
+        _BFLOAT16: lambda plan: gpt2_qa.measure_pairs(plan, dtype="bfloat16"),
         "lora_chat": gpt2_qa.measure_lora,
         "gpt2_generate": decoding.measure,
-        "gpt2_generate_int8": lambda rounds: decoding.measure(rounds, int8=True),
+        "gpt2_generate_int8": lambda plan: decoding.measure(plan, int8=True),
         "spout_lm": spout_lm.measure,
-        "tagger": lambda rounds: tagger.measure(rounds, models["tagger"]),
-        "pipeline": lambda rounds: pipeline.measure(rounds, models["pipeline"]),
+        "tagger": lambda plan: tagger.measure(plan, models["tagger"]),
+        "pipeline": lambda plan: pipeline.measure(plan, models["pipeline"]),
         "tokenize": japanese.measure,
     }
     names = flags.only or [x for x in workloads if x != _BFLOAT16 or multiplies_bfloat16()]
@@ -103,7 +104,7 @@ def main(flags: Flags) -> None:
     peak = float(subprocess.check_output([sys.executable, "-P", "-m", __spec__.name, "--peak"]))
     with tempfile.TemporaryDirectory() as os.environ["LONGLOOM_CACHE"]:
         for name in names:
-            comparison = workloads[name](flags.rounds)
+            comparison = workloads[name](Plan(flags.rounds, flags.profile))
             log.info(f"\n{name}\n{comparison}\n")
             rows.append({"workload": name, **comparison.row(peak)})
     print(f"{table(rows)}\n\nThe matmul peak is {peak / 1e9:,.0f} GFLOP/s.")

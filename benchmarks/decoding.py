@@ -19,6 +19,7 @@ from longloom.benchmarks.side_by_side import (
     FIRST_OUTPUT,
     Comparison,
     Contestant,
+    Plan,
     compare,
     peer,
     peer_script,
@@ -79,7 +80,7 @@ def theirs(name: str, script: str, model: str | Path) -> Contestant:
     )
 
 
-def measure(rounds: int, int8: bool = False) -> Comparison:
+def measure(plan: Plan, int8: bool = False) -> Comparison:
     run = cached_folder("benchmarks", GPT2, lambda folder: _convert(folder, f"--source={GPT2}"))
     with tempfile.TemporaryDirectory() as folder:
         gguf, flags = Path(folder, "gpt2.gguf"), ["--int8"] * int8
@@ -91,7 +92,7 @@ def measure(rounds: int, int8: bool = False) -> Comparison:
         if not int8:
             contestants.append(theirs("Transformers", "decoding_transformers.py", GPT2))
         drafting = ours("Longloom, with drafts", run, *flags, "--draft_tokens=7")
-        return compare(contestants, _TOKENS, rounds, [drafting])
+        return compare(contestants, _TOKENS, plan, [drafting])
 
 
 def _convert(run: Path, *flags: str) -> None:
@@ -102,8 +103,8 @@ def main(flags: Flags) -> None:
     if flags.alone:
         print(json.dumps(time_alone(flags)))
     else:
-        print(measure(flags.rounds), end="\n\n", flush=True)
-        print(measure(flags.rounds, int8=True))
+        print(measure(Plan(flags.rounds)), end="\n\n", flush=True)
+        print(measure(Plan(flags.rounds), int8=True))
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import json
 
 from longloom.benchmarks.side_by_side import (
     Comparison,
+    Plan,
     compare,
     peer,
     peer_script,
@@ -23,7 +24,7 @@ GPT2, _SMOLLM2 = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 _PAIRS, _RANK = 8, 8
 
 
-def _measure(model: str, rank: int, dtype: str, rounds: int, steps: int) -> Comparison:
+def _measure(model: str, rank: int, dtype: str, plan: Plan, steps: int) -> Comparison:
     data = str(test_data() / "qa" / "e2e" / "trainset_fifth.csv")
     ours = [f"--base_model={model}", f"--train={data}", f"--batch_size={_PAIRS}"]
     ours += [f"--lora_rank={rank}", f"--dtype={dtype}", "--gin_param=training.eval_tokens=128"]
@@ -32,20 +33,20 @@ def _measure(model: str, rank: int, dtype: str, rounds: int, steps: int) -> Comp
     for name, compiled in {"Transformers": False, "Transformers, compiled": True}.items():
         arguments = json.dumps(workload | {"compiled": compiled}), str(steps + 1)
         contestants.append(peer(name, peer_script("pairs_transformers.py", *arguments), steps))
-    return compare(contestants, _PAIRS, rounds, unit="pairs")
+    return compare(contestants, _PAIRS, plan, unit="pairs")
 
 
-def measure_pairs(rounds: int, steps: int = 4, dtype: str = "float32") -> Comparison:
-    return _measure(GPT2, 0, dtype, rounds, steps)
+def measure_pairs(plan: Plan, steps: int = 4, dtype: str = "float32") -> Comparison:
+    return _measure(GPT2, 0, dtype, plan, steps)
 
 
-def measure_lora(rounds: int, steps: int = 4) -> Comparison:
-    return _measure(_SMOLLM2, _RANK, "float32", rounds, steps)
+def measure_lora(plan: Plan, steps: int = 4) -> Comparison:
+    return _measure(_SMOLLM2, _RANK, "float32", plan, steps)
 
 
 def main(flags: Flags) -> None:
-    print(measure_pairs(flags.rounds, flags.steps), end="\n\n", flush=True)
-    print(measure_lora(flags.rounds, flags.steps))
+    print(measure_pairs(Plan(flags.rounds), flags.steps), end="\n\n", flush=True)
+    print(measure_lora(Plan(flags.rounds), flags.steps))
 
 
 if __name__ == "__main__":

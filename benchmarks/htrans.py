@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from longloom.benchmarks.side_by_side import Comparison, Contestant, compare, peer, trainer
+from longloom.benchmarks.side_by_side import Comparison, Contestant, Plan, compare, peer, trainer
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.common.parallel.compiling import CPU_OPTIONS
 
@@ -56,7 +56,7 @@ def whole_document(folder: Path, segments: int) -> Contestant:
     return ours(f"  both, {length:,}-token document", segments - 1, *_MEMORY, *_RECURRENCE, *data)
 
 
-def measure(rounds: int, steps: int = 5, with_extras: bool = False) -> Comparison:
+def measure(plan: Plan, steps: int = 5, with_extras: bool = False) -> Comparison:
     script = Path(__file__).parent / "peers" / "htrans_plain_jax.py"
     plain: list[str | Path] = [sys.executable, script, json.dumps(_SIZES), str(steps + 1)]
     with tempfile.TemporaryDirectory() as folder:
@@ -71,11 +71,11 @@ def measure(rounds: int, steps: int = 5, with_extras: bool = False) -> Compariso
             whole_document(Path(folder), 5),
             whole_document(Path(folder), 50),
         ]
-        return compare(contestants, _SIZES["segment"], rounds, extras * with_extras)
+        return compare(contestants, _SIZES["segment"], plan, extras * with_extras)
 
 
 def main(flags: Flags) -> None:
-    print(measure(flags.rounds, flags.steps, flags.extras))
+    print(measure(Plan(flags.rounds), flags.steps, flags.extras))
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ from pathlib import Path
 from longloom.benchmarks.side_by_side import (
     Comparison,
     Contestant,
+    Plan,
     compare,
     on_one_core,
     peer,
@@ -50,7 +51,7 @@ def works() -> list[Path]:
     return sorted(test_data().glob("ja/[!_]*/*.txt"))
 
 
-def measure(rounds: int) -> Comparison:
+def measure(plan: Plan) -> Comparison:
     folder, files = test_data() / "ja_vocab", works()
     theirs = peer_script("swe_transformers.py", folder, str(_PASSES), *files)
     contestants = [
@@ -64,14 +65,14 @@ def measure(rounds: int) -> Comparison:
     ]
     megabytes = sum(file.stat().st_size for file in files) / 1e6
     with on_one_core():
-        return compare(contestants, megabytes, rounds, extras, unit="MB")
+        return compare(contestants, megabytes, plan, extras, unit="MB")
 
 
 def main(flags: Flags) -> None:
     if flags.alone:
         print(json.dumps(time_alone(test_data() / "ja_vocab" / flags.alone, works(), flags.times)))
     else:
-        print(measure(flags.rounds))
+        print(measure(Plan(flags.rounds)))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from longloom.benchmarks.side_by_side import Comparison, compare, peer, timed
+from longloom.benchmarks.side_by_side import Comparison, Plan, compare, peer, timed
 from longloom.benchmarks.tagger import both_models, treebank, udpipe
 from longloom.common.base.flags import Flag, Flags, run_tool
 from longloom.tagger.conllu import read_sentences
@@ -27,7 +27,7 @@ def trained(workdir: str | None = None) -> tuple[Path, Path]:
     return both_models("pipeline", workdir, "full", "--minutes=3")
 
 
-def measure(rounds: int, models: tuple[Path, Path]) -> Comparison:
+def measure(plan: Plan, models: tuple[Path, Path]) -> Comparison:
     test = Treebank.of(read_sentences(treebank("test")), has_text=True)
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder, "test.txt")
@@ -37,11 +37,11 @@ def measure(rounds: int, models: tuple[Path, Path]) -> Comparison:
             timed("Longloom", [*ours, f"--workdir={models[0]}"], _PASSES),
             peer("UDPipe 1", udpipe("run", "pipeline", models[1], source), 1),
         ]
-        return compare(contestants, _TIMES * sum(test.lengths), rounds, unit="words")
+        return compare(contestants, _TIMES * sum(test.lengths), plan, unit="words")
 
 
 def main(flags: Flags) -> None:
-    print(measure(flags.rounds, trained(flags.workdir)))
+    print(measure(Plan(flags.rounds), trained(flags.workdir)))
 
 
 if __name__ == "__main__":

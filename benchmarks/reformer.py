@@ -12,6 +12,7 @@ from pathlib import Path
 from longloom.benchmarks.side_by_side import (
     Comparison,
     Contestant,
+    Plan,
     compare,
     peer,
     peer_script,
@@ -54,7 +55,7 @@ def workload(length: int) -> str:
     return json.dumps(shape)
 
 
-def measure(rounds: int, steps: int = 2, length: int = 65_536) -> Comparison:
+def measure(plan: Plan, steps: int = 2, length: int = 65_536) -> Comparison:
     require(length > 0 and length % 2048 == 0, "--sequence_length must be a multiple of 2,048.")
     shape = workload(length)
     transformers = peer_script("reformer_transformers.py", shape, str(steps + 1))
@@ -66,11 +67,11 @@ def measure(rounds: int, steps: int = 2, length: int = 65_536) -> Comparison:
         peer("Transformers, compiled", [*transformers, "compiled"], steps),
         peer("Trax", [*trax, str(steps + 2)], steps),  # It compiles in each of two first steps.
     ]
-    return compare(contestants, length, rounds, [ours("strict", length, steps)])
+    return compare(contestants, length, plan, [ours("strict", length, steps)])
 
 
 def main(flags: Flags) -> None:
-    print(measure(flags.rounds, flags.steps, flags.sequence_length))
+    print(measure(Plan(flags.rounds), flags.steps, flags.sequence_length))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from longloom.benchmarks.profile import shares
 from longloom.common.base.errors import UserError, require
@@ -22,6 +22,13 @@ FIRST_OUTPUT = "First output."
 _CLOSE = 1.1
 """A peer that takes at most this times the fastest one's time may prove faster in another round."""
 _PEAK_MEMORY = sys.executable, "-P", Path(__file__).with_name("peak_memory.py")
+
+
+class Plan(NamedTuple):
+    """How many processes each contestant gets, and whether ours gets one more to be profiled."""
+
+    rounds: int
+    profile: bool = True
 
 
 @dataclasses.dataclass
@@ -196,18 +203,19 @@ def _median(contestant: Contestant) -> float:
 def compare(
     contestants: Sequence[Contestant],
     work: float,
-    rounds: int,
+    plan: Plan,
     extras: Sequence[Contestant] = (),
     unit: str = "tokens",
 ) -> Comparison:
     """All run in the first round. Later ones leave out the peers that were clearly slower."""
-    require(rounds > 0, "--rounds must be at least 1.")
+    require(plan.rounds > 0, "--rounds must be at least 1.")
     for contestant in [*contestants, *extras]:
         contestant.run()
     limit = _CLOSE * _median(_fastest_peer(contestants))
     finalists = [c for c in contestants if not c.is_peer or _median(c) <= limit]
-    for contestant in finalists * (rounds - 1):
+    for contestant in finalists * (plan.rounds - 1):
         contestant.run()
     comparison = Comparison([*contestants, *extras], work, unit)
-    comparison.ours.profile()
+    if plan.profile:
+        comparison.ours.profile()
     return comparison

@@ -16,6 +16,7 @@ from flax import nnx
 
 from longloom.benchmarks.side_by_side import (
     Comparison,
+    Plan,
     compare,
     peer,
     peer_script,
@@ -82,7 +83,7 @@ def time_switch_layers(counts: tuple[int, ...]) -> list[float]:
     return list(map(statistics.median, seconds[1:].T))
 
 
-def measure(rounds: int, steps: int = 8) -> Comparison:
+def measure(plan: Plan, steps: int = 8) -> Comparison:
     vocabulary = test_data() / "ja_vocab" / "ja-swe36k.txt"
     theirs = {name: _SIZES[own] for name, (own, _) in HUGGING_FACE_FIELDS.items() if own in _SIZES}
     theirs |= {"d_spout": 0, "max_position_embeddings": _LENGTH}
@@ -100,11 +101,11 @@ def measure(rounds: int, steps: int = 8) -> Comparison:
             peer("Transformers", [*transformers, "eager"], steps),
             peer("Transformers, compiled", [*transformers, "compiled"], steps),
         ]
-        return compare(contestants, _ROWS * _LENGTH, rounds)
+        return compare(contestants, _ROWS * _LENGTH, plan)
 
 
 def main(flags: Flags) -> None:
-    print(measure(flags.rounds, flags.steps))
+    print(measure(Plan(flags.rounds), flags.steps))
     few, many = time_switch_layers((2, 16))
     print(f"\nA switch layer: {few:.3f} s with 2 experts, {many:.3f} s with 16 ({many / few:.2f}).")
 

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from longloom.benchmarks.side_by_side import (
     Comparison,
+    Plan,
     compare,
     peer,
     peer_script,
@@ -85,7 +86,7 @@ def trained(workdir: str | None = None) -> tuple[Path, Path]:
     return both_models("tagger", workdir, "default", "--minutes=1")
 
 
-def measure(rounds: int, models: tuple[Path, Path]) -> Comparison:
+def measure(plan: Plan, models: tuple[Path, Path]) -> Comparison:
     words = _TIMES * sum(len(sentence.words) for sentence in read_sentences(treebank("test")))
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder, "test.conllu")
@@ -95,14 +96,14 @@ def measure(rounds: int, models: tuple[Path, Path]) -> Comparison:
             timed("Longloom", [*ours, f"--workdir={models[0]}"], _PASSES),
             peer("UDPipe 1", udpipe("run", "tagger", models[1], source), 1),
         ]
-        return compare(contestants, words, rounds, unit="words")
+        return compare(contestants, words, plan, unit="words")
 
 
 def main(flags: Flags) -> None:
     if flags.alone:
         print(json.dumps(time_alone(flags.workdir, flags.alone)))
     else:
-        print(measure(flags.rounds, trained(flags.workdir)))
+        print(measure(Plan(flags.rounds), trained(flags.workdir)))
 
 
 if __name__ == "__main__":
