@@ -12,7 +12,11 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array
 
+from longloom.common.nn.tiling import tiling
+
 Carry = TypeVar("Carry")
+_LONG_LOOP = 16
+"""A loop over fewer blocks would not repay compiling its body more than once."""
 
 
 class TimeBlock(NamedTuple):
@@ -38,7 +42,10 @@ def fold(body: Callable[[TimeBlock, Carry], Carry], carry: Carry, length: int, s
     if length <= size:
         return body(TimeBlock(0, length), carry)
     whole, rest = divmod(length, size)
-    carry = jax.lax.fori_loop(0, whole, lambda i, c: body(TimeBlock(i * size, size), c), carry)
+    unroll = tiling().blocks_per_trip if whole >= _LONG_LOOP else 1
+    carry = jax.lax.fori_loop(
+        0, whole, lambda i, c: body(TimeBlock(i * size, size), c), carry, unroll=unroll
+    )
     return body(TimeBlock(whole * size, rest), carry) if rest else carry
 
 

@@ -16,6 +16,8 @@ import jax
 class Tiling:
     loops_over_cache_blocks: bool
     """Whether loops that only serve a cache are kept, even if their length depends on the data."""
+    blocks_per_trip: int
+    """In a long loop. While one block is between its products, another keeps the cores busy."""
     reformer_blocks: int
     """A Reformer's block has this many times `model.block_tokens`."""
     window_queries: int
@@ -28,6 +30,7 @@ class Tiling:
 
 _CPU = Tiling(
     loops_over_cache_blocks=True,
+    blocks_per_trip=2,
     reformer_blocks=1,
     window_queries=32,
     memory_queries=64,
@@ -35,6 +38,7 @@ _CPU = Tiling(
 )
 _ACCELERATOR = Tiling(
     loops_over_cache_blocks=False,
+    blocks_per_trip=1,
     reformer_blocks=64,
     window_queries=128,
     memory_queries=256,
