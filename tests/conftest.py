@@ -23,8 +23,9 @@ if os.environ.pop("LONGLOOM_TEST_HUB", None):
     os.environ["HF_HOME"] = _cache
 else:
     os.environ["HF_HUB_OFFLINE"] = "1"
-# Tests spend their time compiling, not computing.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# Tests spend their time compiling, not computing. XLA's older emitters halve that time.
+_QUICK_COMPILING = "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", _QUICK_COMPILING)
 
 hypothesis.settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 hypothesis.settings.load_profile("seeded")

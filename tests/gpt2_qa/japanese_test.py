@@ -1,11 +1,13 @@
 """A small model from scratch gives back 500 real Japanese pairs, in either direction."""
 
 import json
+import os
 
 import pytest
 
 from tests.gpt2_qa.small import write_pairs
 
+os.environ["XLA_FLAGS"] = ""  # This test does spend its time computing.
 SMALL = (
     "--gin_param=model.width=64",
     "--gin_param=model.layers=2",
