@@ -4,6 +4,8 @@ LONGLOOM_TEST_DATA=DIR ./bazel run //benchmarks:gpt2_qa
 """
 
 import json
+import subprocess
+import sys
 
 from longloom.benchmarks.side_by_side import (
     Comparison,
@@ -14,11 +16,14 @@ from longloom.benchmarks.side_by_side import (
     test_data,
     trainer,
 )
+from longloom.common.base.errors import require
 from longloom.common.base.flags import Flag, Flags, run_tool
 
 FLAGS = [
     Flag("steps", int, "Timed steps in each process.", 4),
     Flag("rounds", int, "Processes for each contestant, in turn.", 2),
+    Flag("decode", str, "Only time decoding with this run folder, and print the seconds."),
+    Flag("profile", bool, "With --decode: trace one more answer, into ./profile.", False),
 ]
 GPT2, _SMOLLM2 = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 _PAIRS, _RANK = 8, 8
@@ -44,7 +49,17 @@ def measure_lora(plan: Plan, steps: int = 4) -> Comparison:
     return _measure(_SMOLLM2, _RANK, "float32", plan, steps)
 
 
+def _decoding_seconds(run: str, profile: bool) -> str:
+    command = [sys.executable, "-P", "-m", "longloom.benchmarks.decoding", f"--alone={run}"]
+    done = subprocess.run(command + ["--profile"] * profile, stdout=subprocess.PIPE, text=True)
+    require(done.returncode == 0, f"--decode {run} could not be timed.")
+    return done.stdout.splitlines()[-1]
+
+
 def main(flags: Flags) -> None:
+    if flags.decode:
+        print(_decoding_seconds(flags.decode, flags.profile))
+        return
     print(measure_pairs(Plan(flags.rounds), flags.steps), end="\n\n", flush=True)
     print(measure_lora(Plan(flags.rounds), flags.steps))
 
