@@ -29,6 +29,7 @@ py_library(
         "far_context",
         "growth",
         "htrans",
+        "htrans_presets",
         "profile",
         "serving",
         "spout_authors",
