@@ -34,6 +34,7 @@ _DEFAULT = {
     "optimizer.weight_decay": 0.05,
     "optimizer.clip_norm": 1.0,
     "optimizer.sparse_rate": 25.0,
+    "optimizer.sparse_decay": 150.0,
     "schedule.learning_rate": 0.02,
     "schedule.warmup_steps": 20,
 }
@@ -46,6 +47,7 @@ _LSH = {
     "model.unwrap": False,
     "model.lsh_buckets": (64,),
     "data.short_share": 0.0,
+    "optimizer.sparse_decay": 0.0,
 }
 
 _TINY = {

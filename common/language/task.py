@@ -42,6 +42,7 @@ class LanguageTask(Task):
             config = settings.override(config, {"model.vocab_size": needed})
         self.config, self.pretrained = config, pretrained
         self.fingerprints = self.splits.fingerprints
+        self.epoch_tokens = float(self.splits.train.size)
 
     def excerpt(self) -> str:
         """It ends within a line, halfway through the longest held-out document at most."""

@@ -34,6 +34,7 @@ class OptimizerConfig:
     table_rate: float = 5.0
     other_rate: float = 0.4
     sparse_rate: float | None = None
+    sparse_decay: float = 0.0
 
     def __post_init__(self) -> None:
         require_choice("optimizer.name", self.name, OPTIMIZERS)
@@ -47,6 +48,7 @@ class OptimizerConfig:
             "table_rate",
             "other_rate",
             "sparse_rate",
+            "sparse_decay",
         )
         require(
             self.clip_norm is None or self.clip_norm > 0,

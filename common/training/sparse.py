@@ -1,14 +1,16 @@
 """Row-wise Adagrad with forgetting, for large tables of which a step looks up few rows.
 
-Only those rows get a gradient and an update, so a step's cost does not depend on a table's size.
+Only those rows get a gradient and an update, so a step's cost hardly depends on a table's size.
 """
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 _KEPT_EACH_STEP = 0.999
 # A look-up's gradient is about this large once squared, so a row's first few move it less.
 _DAMPING = 1e-5
+_DECAY_EVERY = 16
 
 
 def initial_squares(table: Float[Array, "rows size"]) -> Float[Array, " rows"]:
@@ -29,3 +31,12 @@ def update_rows(
     squares = squares.at[ids].add(jnp.square(grads).mean(axis=1), mode="promise_in_bounds")
     steps = -rate * grads / jnp.sqrt(squares[ids] + _DAMPING)[:, None]
     return table.at[ids].add(steps, mode="promise_in_bounds"), squares
+
+
+def decayed(
+    table: Float[Array, "rows size"], share: Array, step: Int[Array, ""], finite: Bool[Array, ""]
+) -> Array:
+    """Takes `share` off all rows for each step, several steps at once, as it reads them all."""
+    is_due = finite & (step % _DECAY_EVERY == 0)
+    kept = jnp.exp(-share * _DECAY_EVERY).astype(table.dtype)
+    return jax.lax.cond(is_due, lambda table: table * kept, lambda table: table, table)

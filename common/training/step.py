@@ -151,13 +151,17 @@ class TrainStep:
         carried = jax.tree.map(lambda x: jnp.where(jnp.isfinite(x), x, jnp.zeros_like(x)), carried)
         scaled = state.loss_scale and state.loss_scale.next(finite)
         metrics = StepMetrics(loss, summed.tokens, norm, summed.more, ~finite, state.loss_scale)
-        parameters, squares = state.parameters | trained, {}
+        parameters, squares, config = state.parameters | trained, {}, self._task.config.optimizer
         for name, (ids, of_rows) in lookups.items():
             assert state.squares
-            sparse_rate = rate * (self._task.config.optimizer.sparse_rate or 0)
-            parameters[name], squares[name] = sparse.update_rows(
+            sparse_rate = rate * (config.sparse_rate or 0)
+            table, squares[name] = sparse.update_rows(
                 parameters[name], state.squares[name], ids, of_rows / scale, sparse_rate, finite
             )
+            if config.sparse_decay and self._task.pretrained is None:
+                epochs = summed.tokens / self._task.epoch_tokens
+                table = sparse.decayed(table, rate * config.sparse_decay * epochs, step, finite)
+            parameters[name] = table
         return TrainState(parameters, optimizer, state.key, carried, scaled, squares), metrics
 
     def _summed(self, state: TrainState, batch: Any, step: Array, scale: Array) -> Any:

@@ -59,6 +59,8 @@ class Task(abc.ABC):
     """The parameters that weight decay spares, even under `optimizer.decay_all`."""
     sparse: Collection[str] = ()
     """The tables that `optimizer.sparse_rate` applies to. `lookups` names their rows."""
+    epoch_tokens: float
+    """The size of the training data, in a task that has such tables."""
     tied: Collection[str] = ()
     """The look-up tables that also make the logits."""
     free_settings: Sequence[str] = ()

@@ -12,6 +12,7 @@ from longloom.common.hardware import Hardware
 from longloom.common.language.evaluation import evaluate as evaluate_in_windows
 from longloom.common.language.tally import Tally
 from longloom.common.nn.rngs import RowRngs
+from longloom.common.training import sparse
 from longloom.datasets.text import matches
 from longloom.datasets.text.corpus import Corpus
 from longloom.htrans import scoring
@@ -237,6 +238,7 @@ def test_context_is_read_but_not_scored(family, run, losses, tool, tmp_path):
 def test_sparse_tables_learn_alike_on_any_mesh_and_after_resuming(family, run, tmp_path):
     def trained(name, mesh, steps, **changes):
         fixed = {"training.steps": steps, "schedule.factors": "constant", "optimizer.name": "sgd"}
+        fixed["optimizer.sparse_decay"] = 50.0
         config, hardware = config_of(family, **fixed | changes), Hardware(mesh=mesh)
         train = tool_of(family, "train").train
         train(config, data=run.parent / "text", workdir=tmp_path / name, hardware=hardware)
@@ -246,3 +248,23 @@ def test_sparse_tables_learn_alike_on_any_mesh_and_after_resuming(family, run, t
     assert np.abs(whole["ngrams.table"]).max() > 0.01
     trained("parts", "fsdp=2", 2, **{"training.accumulate": 2})
     assert_close(trained("parts", "data=1", 4), whole, 1e-5)
+
+
+@pytest.mark.parametrize("family", ["htrans"], indirect=True)
+def test_tables_fade_by_the_share_of_an_epoch_unless_they_are_pretrained(family, run, tmp_path):
+    def table(name, decay, **source):
+        one_step = {"training.steps": 1, "schedule.factors": "constant"}
+        one_step["model.zero_outputs"] = False  # Or the first step has no gradient for a table.
+        config = config_of(family, **one_step, **{"optimizer.sparse_decay": decay})
+        train = tool_of(family, "train").train
+        train(config, data=text, dev=text, workdir=tmp_path / name, **source)
+        return weights(tmp_path / name)["ngrams.table"]
+
+    text = write_documents(tmp_path / "text", [letters(2047, i) for i in range(4)])
+    plain, steps_in_an_epoch = table("plain", 0.0), 16
+
+    assert np.abs(plain).max() > 0.01
+    kept = np.exp(-20 * 0.03 * sparse._DECAY_EVERY / steps_in_an_epoch)
+    np.testing.assert_allclose(table("faded", 20.0), plain * kept, rtol=0.01, atol=1e-6)
+    before = weights(run, "best")["ngrams.table"]
+    assert np.linalg.norm(table("tuned", 20.0, init_from=run)) > 0.95 * np.linalg.norm(before)

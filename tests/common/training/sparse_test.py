@@ -22,3 +22,12 @@ def test_rows_move_as_in_a_loop_over_lookups_and_the_others_stay():
         np.testing.assert_allclose(ours, expected, rtol=1e-5)
     skipped = sparse.update_rows(*arrays[:3], arrays[3] * np.nan, 0.1, False)
     np.testing.assert_equal(list(map(np.asarray, skipped)), list(map(np.asarray, arrays[:2])))
+
+
+def test_decay_adds_up_to_that_of_every_step_and_spares_a_skipped_one():
+    table = start = jnp.arange(6.0).reshape(3, 2)
+    for step in range(1, 33):
+        np.testing.assert_array_equal(sparse.decayed(table, 0.01, step, False), table)
+        table = sparse.decayed(table, 0.01, step, True)
+
+    np.testing.assert_allclose(table, start * np.exp(-0.01 * 32), rtol=1e-5)
