@@ -43,6 +43,7 @@ _DEFAULT = {
     "training.accumulate": 2,  # A pass then fits a CPU's cache better.
     "optimizer.sparse_rate": 25.0,
     "optimizer.sparse_decay": 150.0,
+    "optimizer.sparse_dropout": 0.6,
 }
 
 _XL = {**_SMALL, "model.segment": 512, "model.window": 128, "training.batch_size": 8}

@@ -35,10 +35,11 @@ class OptimizerConfig:
     other_rate: float = 0.4
     sparse_rate: float | None = None
     sparse_decay: float = 0.0
+    sparse_dropout: float = 0.0
 
     def __post_init__(self) -> None:
         require_choice("optimizer.name", self.name, OPTIMIZERS)
-        require_fraction("optimizer", self, "b1", "b2", "momentum", "shrink")
+        require_fraction("optimizer", self, "b1", "b2", "momentum", "shrink", "sparse_dropout")
         require_at_least(
             0,
             "optimizer",

@@ -7,10 +7,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from longloom.common.nn.rngs import RowRngs
+
 _KEPT_EACH_STEP = 0.999
 # A look-up's gradient is about this large once squared, so a row's first few move it less.
 _DAMPING = 1e-5
 _DECAY_EVERY = 16
+_OWN_DRAWS = 1 << 30  # Models count their forks from 0.
 
 
 def initial_squares(table: Float[Array, "rows size"]) -> Float[Array, " rows"]:
@@ -40,3 +43,16 @@ def decayed(
     is_due = finite & (step % _DECAY_EVERY == 0)
     kept = jnp.exp(-share * _DECAY_EVERY).astype(table.dtype)
     return jax.lax.cond(is_due, lambda table: table * kept, lambda table: table, table)
+
+
+def dropped(
+    rows: Float[Array, "batch time lookups size"], rate: Array, rngs: RowRngs
+) -> Float[Array, "batch time lookups size"]:
+    """Zeroes whole rows, at a rate that rises to `rate` for a token's last and rarest look-up.
+
+    The others are not scaled up: a row of zeros is just what an n-gram gets that was never seen.
+    """
+    time, lookups = rows.shape[1:3]
+    draws = rngs.fork(_OWN_DRAWS).per_row(lambda key: jax.random.uniform(key, (time, lookups)))
+    rates = rate * jnp.arange(1, lookups + 1) / lookups
+    return jnp.where((draws < rates)[..., None], 0, rows)

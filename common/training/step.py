@@ -167,22 +167,35 @@ class TrainStep:
     def _summed(self, state: TrainState, batch: Any, step: Array, scale: Array) -> Any:
         key = jax.random.fold_in(jax.random.wrap_key_data(state.key), step)
         rows = jnp.arange(len(jax.tree.leaves(batch)[0]))
+        shared = key, scale, self._sparse_dropout(state.carried, batch, step)
         return meshes.on_each_group(
             self._on_one_group,
             self.mesh,
-            (self._splits, EVERYWHERE, EVERYWHERE, BY_ROWS),
+            (self._splits, EVERYWHERE, BY_ROWS),
             ((self._trained(self._splits), EVERYWHERE), BY_ROWS),
-        )(state.parameters, key, scale, (rows, state.carried, batch))
+        )(state.parameters, shared, (rows, state.carried, batch))
 
-    def _on_one_group(self, parameters: Parameters, key: Array, scale: Array, by_rows: Any) -> Any:
-        trained = self._trained(parameters)
+    def _sparse_dropout(self, carried: Any, batch: Any, step: Array) -> dict[str, Array]:
+        """Returns each table's rate. In the first epoch no row has seen the token it predicts."""
+        rate, rates = self._task.config.optimizer.sparse_dropout, {}
+        if rate and self._sparse:
+            for name, ids in jax.eval_shape(self._task.lookups, carried, batch).items():
+                steps_in_an_epoch = self._task.epoch_tokens / math.prod(ids.shape[:2])
+                rates[name] = jnp.where(step >= steps_in_an_epoch, rate, 0.0)
+        return rates
+
+    def _on_one_group(self, parameters: Parameters, shared: Any, by_rows: Any) -> Any:
+        trained, (key, scale, dropout) = self._trained(parameters), shared
 
         def one_pass(by_rows: Any) -> Any:
             rows, carried, batch = by_rows
+            rngs = RowRngs(key, rows, True)
 
             def loss(trained: Parameters, looked_up: Parameters) -> tuple[Array, Any]:
                 used = meshes.gathered_on_use(parameters | trained, self._splits) | looked_up
-                result = self._task.loss(used, carried, batch, RowRngs(key, rows, True))
+                for name, rate in dropout.items():
+                    used[name] = LookedUp(sparse.dropped(used[name].rows, rate, rngs))
+                result = self._task.loss(used, carried, batch, rngs)
                 return result[0].loss * scale, result
 
             ids = self._task.lookups(carried, batch) if self._sparse else {}

@@ -268,3 +268,24 @@ def test_tables_fade_by_the_share_of_an_epoch_unless_they_are_pretrained(family,
     np.testing.assert_allclose(table("faded", 20.0), plain * kept, rtol=0.01, atol=1e-6)
     before = weights(run, "best")["ngrams.table"]
     assert np.linalg.norm(table("tuned", 20.0, init_from=run)) > 0.95 * np.linalg.norm(before)
+
+
+def test_rows_drop_from_the_second_epoch_alike_on_any_mesh_and_after_resuming(family, tmp_path):
+    def table(name, rate, steps, mesh="data=1", accumulate=1):
+        fixed = {"training.steps": steps, "schedule.factors": "constant", "optimizer.name": "sgd"}
+        fixed |= {"optimizer.sparse_dropout": rate, "training.accumulate": accumulate}
+        where = {"workdir": tmp_path / name, "hardware": Hardware(mesh=mesh)}
+        tool_of(family, "train").train(config_of(family, **fixed), data=text, dev=text, **where)
+        return weights(tmp_path / name)["ngrams.table"]
+
+    config = config_of(family)
+    length = config.model.segment if family == "htrans" else config.data.sequence_length
+    rows = [letters(2 * length - 1, i) for i in range(config.training.batch_size)]
+    text = write_documents(tmp_path / "text", rows)  # An epoch is two steps.
+
+    first_epoch = table("plain", 0.0, 2)
+    assert np.abs(first_epoch).max() > 0.001
+    np.testing.assert_allclose(table("parts", 0.9, 2, "fsdp=2", 2), first_epoch, atol=1e-5)
+    whole = table("whole", 0.9, 3)
+    assert np.abs(whole - table("plain", 0.0, 3)).max() > 0.001
+    np.testing.assert_allclose(table("parts", 0.9, 3, "fsdp=2", 2), whole, atol=1e-5)

@@ -1,6 +1,8 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 
+from longloom.common.nn.rngs import RowRngs
 from longloom.common.training import sparse
 
 
@@ -31,3 +33,12 @@ def test_decay_adds_up_to_that_of_every_step_and_spares_a_skipped_one():
         table = sparse.decayed(table, 0.01, step, True)
 
     np.testing.assert_allclose(table, start * np.exp(-0.01 * 32), rtol=1e-5)
+
+
+def test_dropout_zeroes_whole_rows_and_later_lookups_more_often():
+    rngs = RowRngs(jax.random.key(0), jnp.arange(8), training=True)
+
+    rows = np.asarray(sparse.dropped(jnp.full((8, 1000, 4, 3), 5.0), 0.8, rngs))
+
+    assert {tuple(row) for row in rows.reshape(-1, 3)} == {(0, 0, 0), (5, 5, 5)}
+    np.testing.assert_allclose((rows == 0).mean(axis=(0, 1, 3)), [0.2, 0.4, 0.6, 0.8], atol=0.02)
