@@ -61,6 +61,7 @@ def all_rows() -> dict[str, Row]:
         ),
         "lsh": Row("reformer", "code", 3, ("--preset=lsh",), "local"),
         "xl": Row("htrans", "code", 3, ("--preset=xl",)),
+        "xl-64": Row("htrans", "code", 3, ("--preset=xl", "--gin_param=model.window=64"), "xl"),
         "memorizing": Row("htrans", "code", 3, ("--preset=memorizing",), "xl"),
         "recurrent": Row("htrans", "code", 3, ("--preset=recurrent",), "xl"),
     }

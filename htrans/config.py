@@ -68,7 +68,8 @@ class ModelConfig(InputConfig):
         sizes = "width ff_width layers heads head_size window"
         require_at_least(1, "model", self, *sizes.split())
         require_at_least(2, "model", self, "vocab_size", "segment")
-        require_at_least(0, "model", self, "norm_epsilon", "final_mlp_width", "stack_window")
+        require_at_least(0, "model", self, "norm_epsilon", "final_mlp_width")
+        require_at_least(-1, "model", self, "stack_window")
         require_fraction("model", self, "dropout", "attention_dropout", "final_dropout")
         require_choice("model.activation", self.activation, ACTIVATIONS)
         for quirk in self.quirks:
@@ -93,6 +94,8 @@ class ModelConfig(InputConfig):
     @property
     def stretch(self) -> int:
         """The tokens that pass through the stack together, and enter the memory together."""
+        if self.stack_window == -1:
+            return self.window
         return min(self.stack_window or self.segment, self.segment)
 
     @property

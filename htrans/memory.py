@@ -69,7 +69,6 @@ def nearest(config: ModelConfig, ring: Ring, queries: Heads) -> Int[Array, "batc
 def recall(config: ModelConfig, ring: Ring, selecting: Heads, weighing: Heads) -> Heads:
     """Picks neighbours with one form of the queries, and attends to them with the other."""
 
-    @jax.checkpoint  # The neighbours are k times the size of the queries: fetch them again.
     def weigh(queries: Heads, slots: Array) -> Heads:
         filled = _readable(config, ring, slots)
         value_slots = (slots + 1) % config.memory_size if config.memory_shift else slots
@@ -78,10 +77,13 @@ def recall(config: ModelConfig, ring: Ring, selecting: Heads, weighing: Heads) -
         bias = None if "unmasked_empty" in config.quirks else hiding(filled)[..., None, :]
         return attend(queries[..., None, :], found, bias)[..., 0, :]
 
-    def one_block(both: tuple[Heads, Heads]) -> Heads:
-        return weigh(both[1], nearest(config, ring, both[0]))
-
     batch, heads, length, size = selecting.shape
+    # The backward pass keeps the neighbours, or the ring to fetch them from again if it is smaller.
+    weighed = jax.checkpoint(weigh) if length * config.neighbors > config.memory_size else weigh
+
+    def one_block(both: tuple[Heads, Heads]) -> Heads:
+        return weighed(both[1], nearest(config, ring, both[0]))
+
     block = math.gcd(length, tiling().memory_queries)
     both = [
         jnp.moveaxis(x.reshape(batch, heads, -1, block, size), 2, 0) for x in (selecting, weighing)

@@ -51,9 +51,12 @@ _XL = {**_SMALL, "model.segment": 512, "model.window": 128, "training.batch_size
 _MEMORIZING = {
     **_XL,
     "model.memory_layers": (-2,),
-    "model.memory_size": 4096,
-    "model.neighbors": 16,
+    "model.memory_size": 1024,  # On a CPU, a longer search costs more steps than it is worth.
+    "model.neighbors": 4,
     "model.memory_shift": True,
+    # A token is in the memory once its window ends, so a short window lets it be copied sooner.
+    "model.stack_window": -1,
+    "model.window": 64,
 }
 
 _RECURRENT = {**_XL, "model.recurrent_layers": (-2,), "model.states": 64}

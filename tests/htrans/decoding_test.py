@@ -35,6 +35,7 @@ def step_by_step(model, ids):
     [
         EVERYTHING,
         EVERYTHING | {"memory_shift": True},
+        LONG | {"memory_layers": (0,), "memory_shift": True, "stack_window": -1},
         EVERYTHING | LONG | {"stack_window": 2 * WINDOW, "gate": "full", "layout": "dual"},
         LONG | {"memory_layers": (0,), "relative_positions": "rotary", "quirks": QUIRKS},
         LONG | {"absolute_positions": True, "relative_positions": "fourier"},

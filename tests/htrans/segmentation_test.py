@@ -30,7 +30,7 @@ def test_segments_of_one_four_and_eight_windows_agree(variant):
 
 @pytest.mark.parametrize(
     "form",
-    [{}, {"stack_window": 2 * WINDOW}, {"stack_window": WINDOW, "unrolled_windows": 0}],
+    [{}, {"stack_window": 2 * WINDOW}, {"stack_window": -1, "unrolled_windows": 0}],
     ids=["unrolled", "stack", "scanned stack"],
 )
 def test_unrolled_and_stack_window_forms_agree(form):
