@@ -61,8 +61,10 @@ def all_rows() -> dict[str, Row]:
         ),
         "lsh": Row("reformer", "code", 3, ("--preset=lsh",), "local"),
         "xl": Row("htrans", "code", 3, ("--preset=xl",)),
-        "xl-64": Row("htrans", "code", 3, ("--preset=xl", "--gin_param=model.window=64"), "xl"),
         "memorizing": Row("htrans", "code", 3, ("--preset=memorizing",), "xl"),
+        "no-memory": Row(
+            "htrans", "code", 3, ("--preset=memorizing", "--gin_param=model.memory_layers=()"), "xl"
+        ),
         "recurrent": Row("htrans", "code", 3, ("--preset=recurrent",), "xl"),
     }
 

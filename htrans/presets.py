@@ -7,7 +7,7 @@ from longloom.htrans.config import FAMILY, QUIRKS, HtransConfig
 _SMALL = {
     "model.width": 128,
     "model.ff_width": 512,
-    "model.layers": 4,
+    "model.layers": 3,
     "model.heads": 4,
     "model.head_size": 32,
     "model.activation": "squared_relu",
@@ -50,7 +50,8 @@ _XL = {**_SMALL, "model.segment": 512, "model.window": 128, "training.batch_size
 
 _MEMORIZING = {
     **_XL,
-    "model.memory_layers": (-2,),
+    "model.layers": 2,
+    "model.memory_layers": (-1,),
     "model.memory_size": 1024,  # On a CPU, a longer search costs more steps than it is worth.
     "model.neighbors": 4,
     "model.memory_shift": True,

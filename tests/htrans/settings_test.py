@@ -103,8 +103,8 @@ def test_a_users_own_file_runs_unchanged(tmp_path):
 def test_only_meliads_names_bring_meliads_defaults():
     assert resolve("--gin_param=model.layers=4")[1] == preset(changes={"model.layers": 4})
     assert resolve("--gin_param=NUM_LAYERS=4")[1].model.quirks == QUIRKS
-    config = resolve("--preset=xl", "--gin_param=DecoderStack.num_layers=3")[1]
-    assert config == preset("xl", {"model.layers": 3})
+    config = resolve("--preset=xl", "--gin_param=DecoderStack.num_layers=5")[1]
+    assert config == preset("xl", {"model.layers": 5})
 
 
 def test_enwik8_is_cut_at_pages_and_keeps_every_byte(tmp_path):
