@@ -63,13 +63,20 @@ def attend(
     return mix(drop(weights, dropout), mass, seen.values)
 
 
-def weigh(queries: Array, keys: Array, bias: Array | None) -> tuple[Array, Array]:
+def attend_above(threshold: Array, queries: Array, seen: KeysAndValues, bias: Array) -> Array:
+    """A key that scores `threshold` weighs as much as reading nothing, so poor keys give little."""
+    return mix(*weigh(queries, seen.keys, bias - threshold, nothing=0.0), seen.values)
+
+
+def weigh(
+    queries: Array, keys: Array, bias: Array | None, nothing: float = _NOTHING
+) -> tuple[Array, Array]:
     """Returns a softmax before its division: the weights, and their mass for each query."""
     scores = upcast(queries @ keys.mT)
     scores = scores if bias is None else scores + bias
-    peak = row_peaks(jax.lax.stop_gradient(scores), _NOTHING)
+    peak = row_peaks(jax.lax.stop_gradient(scores), nothing)
     weights = jnp.exp(scores - peak)
-    return weights, row_sums(weights) + jnp.exp(_NOTHING - peak)
+    return weights, row_sums(weights) + jnp.exp(nothing - peak)
 
 
 def mix(weights: Array, mass: Array, values: Array) -> Array:

@@ -57,6 +57,7 @@ class ModelConfig(InputConfig):
     retrieval: str = "grouped"
     memory_reset: bool = True
     memory_shift: bool = False
+    memory_threshold: float | None = None
 
     recurrent_layers: tuple[int, ...] = ()
     states: int = 512
@@ -149,6 +150,10 @@ class ModelConfig(InputConfig):
         require(
             self.normalize_keys or not self.memory_shift,
             "model.memory_shift needs model.normalize_keys.",
+        )
+        require(
+            -1 <= (self.memory_threshold or 0) <= 1,
+            f"model.memory_threshold={self.memory_threshold} must be from -1 to 1: a cosine.",
         )
         require_choice("model.retrieval", self.retrieval, ("exact", "grouped"))
         require(

@@ -61,6 +61,9 @@ class Layer(nnx.Module):
         if shifts:
             sharpness = jnp.full(config.heads, math.log(_MEMORY_SCALE))
             self.memory_log_scale = nnx.Param(sharpness, axes=("heads",))
+            if config.memory_threshold is not None:
+                cosines = jnp.full(config.heads, config.memory_threshold, float)
+                self.memory_threshold = nnx.Param(cosines, axes=("heads",))
         elif self.has_memory:
             self.memory_gate = nnx.Param(jnp.zeros(config.heads), axes=("heads",))
         joined = ("heads", (1 + shifts + reads_state) * config.heads * config.head_size)
@@ -190,15 +193,21 @@ class Layer(nnx.Module):
         self, local: Heads, queries: Heads, keys: Heads, places: Array, ring: memory.Ring
     ) -> Heads:
         config, weighing = self.config, queries
-        if config.memory_shift:  # Keys look for keys, so equal contexts match from the first step.
-            scale = jnp.exp(self.memory_log_scale[...])[:, None, None].astype(keys.dtype)
-            return jnp.concatenate([local, memory.recall(config, ring, keys, scale * keys)], axis=1)
+        if config.memory_shift:
+            return jnp.concatenate([local, self._what_followed(keys, ring)], axis=1)
         if "rotated_memory" in config.quirks:
             weighing = self._rotated(queries, places % config.window)
         if config.normalize_keys:  # A negative scale must not turn the nearest into the farthest.
             queries = jnp.where(self.queries.scale[...][:, None, None] < 0, -queries, queries)
         share = jax.nn.sigmoid(self.memory_gate[...])[:, None, None].astype(local.dtype)
         return (1 - share) * local + share * memory.recall(config, ring, queries, weighing)
+
+    def _what_followed(self, keys: Heads, ring: memory.Ring) -> Heads:
+        """Keys look for keys, so equal contexts match from the first step."""
+        config, scale = self.config, jnp.exp(self.memory_log_scale[...])
+        weighing = scale[:, None, None].astype(keys.dtype) * keys
+        least = None if config.memory_threshold is None else scale * self.memory_threshold[...]
+        return memory.recall(config, ring, keys, weighing, least)
 
     def _by_distance(self) -> Float[Array, "head distance"]:
         config = self.config

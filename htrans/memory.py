@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from longloom.common.nn.layers import take_rows
 from longloom.common.nn.tiling import tiling
-from longloom.htrans.attention import Heads, KeysAndValues, attend, hiding
+from longloom.htrans.attention import Heads, KeysAndValues, attend, attend_above, hiding
 from longloom.htrans.config import ModelConfig
 
 _RUN_LENGTH = 16
@@ -66,7 +66,13 @@ def nearest(config: ModelConfig, ring: Ring, queries: Heads) -> Int[Array, "batc
     return jax.vmap(one_row)(rows)
 
 
-def recall(config: ModelConfig, ring: Ring, selecting: Heads, weighing: Heads) -> Heads:
+def recall(
+    config: ModelConfig,
+    ring: Ring,
+    selecting: Heads,
+    weighing: Heads,
+    threshold: Float[Array, " head"] | None = None,
+) -> Heads:
     """Picks neighbours with one form of the queries, and attends to them with the other."""
 
     def weigh(queries: Heads, slots: Array) -> Heads:
@@ -74,8 +80,11 @@ def recall(config: ModelConfig, ring: Ring, selecting: Heads, weighing: Heads) -
         value_slots = (slots + 1) % config.memory_size if config.memory_shift else slots
         keys, values = take_rows(ring.pairs.keys, slots), take_rows(ring.pairs.values, value_slots)
         found = KeysAndValues(keys * filled[..., None], values * filled[..., None])
-        bias = None if "unmasked_empty" in config.quirks else hiding(filled)[..., None, :]
-        return attend(queries[..., None, :], found, bias)[..., 0, :]
+        bias = hiding(filled | ("unmasked_empty" in config.quirks))[..., None, :]
+        if threshold is None:
+            return attend(queries[..., None, :], found, bias)[..., 0, :]
+        least = threshold[:, None, None, None]
+        return attend_above(least, queries[..., None, :], found, bias)[..., 0, :]
 
     batch, heads, length, size = selecting.shape
     # The backward pass keeps the neighbours, or the ring to fetch them from again if it is smaller.

@@ -52,9 +52,10 @@ _MEMORIZING = {
     **_XL,
     "model.layers": 2,
     "model.memory_layers": (-1,),
-    "model.memory_size": 1024,  # On a CPU, a longer search costs more steps than it is worth.
+    "model.memory_size": 2048,  # On a CPU, a longer search costs more steps than it is worth.
     "model.neighbors": 4,
     "model.memory_shift": True,
+    "model.memory_threshold": 0.8,
     # A token is in the memory once its window ends, so a short window lets it be copied sooner.
     "model.stack_window": -1,
     "model.window": 64,
@@ -94,6 +95,13 @@ _MELIAD = {
     "optimizer.decay_all": True,
 }
 
+
+def _implied(changes: Settings) -> Settings:
+    """Shifted keys must be normalized."""
+    is_normalized = changes.get("model.normalize_keys", True)
+    return changes if is_normalized else {"model.memory_shift": False, **changes}
+
+
 PRESETS = Presets(
     FAMILY,
     HtransConfig,
@@ -105,6 +113,7 @@ PRESETS = Presets(
         "recurrent": _RECURRENT,
         "meliad": _MELIAD,
     },
+    _implied,
     accelerated={
         "default": {"training.batch_size": 128, "training.accumulate": 1},
         **{name: {"training.batch_size": 64} for name in ("xl", "memorizing", "recurrent")},

@@ -34,7 +34,7 @@ def step_by_step(model, ids):
     "changes",
     [
         EVERYTHING,
-        EVERYTHING | {"memory_shift": True},
+        EVERYTHING | {"memory_shift": True, "memory_threshold": 0.5},
         LONG | {"memory_layers": (0,), "memory_shift": True, "stack_window": -1},
         EVERYTHING | LONG | {"stack_window": 2 * WINDOW, "gate": "full", "layout": "dual"},
         LONG | {"memory_layers": (0,), "relative_positions": "rotary", "quirks": QUIRKS},

@@ -3,6 +3,7 @@ import dataclasses
 import jax
 import numpy as np
 import pytest
+from flax import nnx
 
 from longloom.common.nn.rngs import RowRngs
 from longloom.htrans import memory
@@ -91,3 +92,27 @@ def test_a_shifted_memory_gives_what_followed_a_key_across_writes_and_the_wrap()
     read = memory.recall(config, ring, keys[:, :, 4:], 100 * keys[:, :, 4:])[0, 0]
     np.testing.assert_allclose(read[:-1], keys[0, 0, 5:], atol=1e-5)
     assert read[-1, 4] == 0  # The newest key is not followed by the oldest value.
+
+
+def test_a_threshold_is_one_more_neighbour_that_holds_nothing():
+    config = dataclasses.replace(SMALL, neighbors=16)
+    (ring, keys, values), queries = ring_after(16), 3 * unit(2, 8)
+    thresholds = np.float32([2.5, -1])
+    extra = np.broadcast_to(thresholds[:, None, None], (2, 2, 8, 1))
+    expected = jax.nn.softmax(np.concatenate([queries @ keys.mT, extra], -1))[..., :-1] @ values
+
+    read = memory.recall(config, ring, queries, queries, thresholds)
+
+    np.testing.assert_allclose(read, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("filled", [0, 16])
+def test_the_threshold_learns_only_from_a_memory_that_holds_something(filled):
+    model = build(memory_layers=(0,), memory_shift=True, memory_threshold=0.5)
+    layer, x = model.layers[0], unit(0, WINDOW)[:, 0].repeat(2, axis=-1)[..., :8]
+    carried = layer.empty(2)._replace(ring=ring_after(filled)[0])
+
+    gradients = nnx.grad(lambda f: f(x, carried, None, None, RowRngs.fixed(2))[0].sum())(layer)
+
+    slopes = np.abs(gradients["memory_threshold"][...])
+    assert (slopes > 0).all() if filled else (slopes == 0).all()

@@ -153,3 +153,8 @@ def test_the_learning_rate_is_the_peak_of_meliads_schedules(kind, steps):
     config = on_base(flags=[schedule, f"--steps={steps}", "--learning_rate=0.01"])
     rates = [config.schedule.rate(step, step / steps) for step in range(steps)]
     assert max(rates) == pytest.approx(0.01)
+
+
+def test_memorizing_takes_the_papers_gate_if_keys_are_not_normalized():
+    config = resolve("--preset=memorizing", "--gin_param=model.normalize_keys=False")[1]
+    assert config.model.memory_layers and not config.model.memory_shift

@@ -33,7 +33,12 @@ SHARED = {
 }
 OWN = {
     "reformer": {"model.lsh_shift": True, "model.stored_tokens": 4096},
-    "htrans": {"model.memory_layers": (-1,), "model.memory_shift": True, "data.sample_every": 0},
+    "htrans": {
+        "model.memory_layers": (-1,),
+        "model.memory_shift": True,
+        "model.memory_threshold": 0.8,
+        "data.sample_every": 0,
+    },
 }
 LETTERS = "abcdefghijklmnop"
 
