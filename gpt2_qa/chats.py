@@ -90,7 +90,7 @@ class Separated(ChatFormat):
         return np.array(ids, np.int32)
 
     def answer(self, turns: Turns, text: str) -> np.ndarray:
-        return np.append(self.tokenizer.encode(text), self.tokenizer.end_id)
+        return np.concatenate([self.tokenizer.encode(text), [self.tokenizer.end_id]])
 
     def _jinja(self) -> str:
         """Only a tokenizer whose separator is its end token is exported."""
@@ -122,7 +122,7 @@ class Templated(ChatFormat):
         before, whole = self.template.render(turns[:-1], asks=True), self.template.render(turns)
         # Some templates write a past turn unlike the start of a new one.
         own = whole[len(before) :] if whole.startswith(before) else turns[-1].text
-        ids = np.append(self._encoded(own, cut), self.tokenizer.end_id)
+        ids = np.concatenate([self._encoded(own, cut), [self.tokenizer.end_id]])
         return ids[: np.argmax(ids == self.tokenizer.end_id) + 1]
 
     def _jinja(self) -> str:

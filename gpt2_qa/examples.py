@@ -118,7 +118,7 @@ def _of_pairs(store: PairStore, config: Gpt2Config, name: object) -> Examples:
 
     def read(number: int) -> Example:
         source, target = store.read(number)[sides]
-        labels = np.append(target, tokenizer.end_id)[: limits[1]]
+        labels = np.concatenate([target, [tokenizer.end_id]])[: limits[1]]
         parts = [source[: limits[0] - 1], np.array([tokenizer.separator_id]), labels[:-1]]
         return Example(np.concatenate(parts), labels)
 

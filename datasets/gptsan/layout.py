@@ -154,9 +154,10 @@ class Cutter:
             return self._held[:0], NO_LABEL
         other = self._others.draw(but=self._previous) if self._draws.random() < 0.5 else None
         if other:
-            return np.append(self._encode(other, clean=True)[:longest], ids.stop), ids.end_id
+            line = self._encode(other, clean=True)[:longest]
+            return np.concatenate([line, [ids.stop]]), ids.end_id
         self._hold_line(clean=True)
-        return np.append(self._take(min(longest, len(self._held))), ids.stop), ids.stop
+        return np.concatenate([self._take(min(longest, len(self._held))), [ids.stop]]), ids.stop
 
     def _mask(self, x: np.ndarray, y: np.ndarray, size: int, sentence: int, verdict: int) -> None:
         layout, ids, draws = self._layout, self._tokenizer, self._draws

@@ -89,7 +89,7 @@ def write_stream(
             if ends_document and written == start and not len(ids):
                 empty += 1
                 continue
-            ids = np.append(ids, tokenizer.end_id) if ends_document else ids
+            ids = np.concatenate([ids, [tokenizer.end_id]]) if ends_document else ids
             written, checksum = written + len(ids), zlib.crc32(ids.astype(dtype).data, checksum)
             while shard.size + len(ids) > shard_tokens:
                 room = shard_tokens - shard.size

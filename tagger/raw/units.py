@@ -43,7 +43,7 @@ class Units(NamedTuple):
     def keys(self, capitals: np.ndarray) -> np.ndarray:
         """Returns [unit, feature]. None depends on another paragraph."""
         is_last = self.gaps == PARAGRAPH
-        gaps_before = np.append(PARAGRAPH, self.gaps)[:-1]
+        gaps_before = np.concatenate([[PARAGRAPH], self.gaps])[:-1]
         before = np.where(gaps_before == PARAGRAPH, 0, np.roll(self.letters, 1))
         after = np.where(is_last, 0, np.roll(self.letters, -1))
         features = (
@@ -65,7 +65,8 @@ class Units(NamedTuple):
         """Grades a capital by how often its word has none: 0 in `Thea`, and COMMON in `The`."""
         firsts, _, words = self._runs()
         is_capital = self.categories[firsts] == _checksum("Lu")
-        times = np.append(0, counts)[numbers_among(lower_case_words, _storable(words[is_capital]))]
+        numbers = numbers_among(lower_case_words, _storable(words[is_capital]))
+        times = np.concatenate([[0], counts])[numbers]
         grades = np.zeros_like(self.categories)
         grades[firsts[is_capital]] = np.digitize(times, _GRADES)
         return grades
@@ -91,7 +92,7 @@ class Units(NamedTuple):
 def numbers_among(known: np.ndarray, keys: np.ndarray) -> np.ndarray:
     """Returns each key's place among the sorted `known` ones, counted from 1, or else 0."""
     places = np.searchsorted(known, keys)
-    return np.where(np.append(known, -1)[places] == keys, places + 1, 0)
+    return np.where(np.concatenate([known, [-1]])[places] == keys, places + 1, 0)
 
 
 def cut(text: str) -> tuple[list[str], list[str]]:
