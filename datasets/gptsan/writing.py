@@ -1,9 +1,12 @@
 """Writes text files as TFRecord files. Each worker writes one, from its share of the files."""
 
 import collections
+import contextlib
 import dataclasses
 import multiprocessing
 import os
+import sys
+import types
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -87,7 +90,9 @@ def write_folder(
         with ProcessPoolExecutor(
             processes, multiprocessing.get_context("spawn"), show_logs
         ) as pool:
-            written = list(pool.map(_write_file, [job] * busy, range(busy), [None] * busy))
+            with _main_module_hidden():
+                results = pool.map(_write_file, [job] * busy, range(busy), [None] * busy)
+            written = list(results)
     else:
         ids = ControlTokenizer(tokenizer, layout.verbatim)
         written = [_write_file(job, worker, ids) for worker in range(busy)]
@@ -115,6 +120,16 @@ def write_folder(
 
 def _path(job: _Job, worker: int) -> Path:
     return job.folder / f"{job.layout.mode}_{worker:04}.tfrecord"
+
+
+@contextlib.contextmanager
+def _main_module_hidden() -> Iterator[None]:
+    """A process that is spawned meanwhile does not run the caller's script a second time."""
+    main, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
 
 
 def _write_file(

@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -223,3 +225,16 @@ def test_held_out_records_are_never_trained_on(tmp_path):
     train, dev = ({part[i].x.tobytes() for i in range(len(part))} for part in parts)
     assert len(dev) == len(train | dev) // 20
     assert not train & dev
+
+
+def test_a_script_without_a_main_guard_runs_once_while_processes_write(tmp_path):
+    write_documents(tmp_path / "text", [prose(300), prose(400)])
+    (tmp_path / "script.py").write_text(
+        "from longloom.datasets import records\n"
+        "from longloom.datasets.gptsan import writing\n"
+        "print('started')\n"
+        "writing._PARALLEL_BYTES, writing.os.cpu_count = 0, lambda: 2\n"
+        "records.write_records('text', 'records', workers=2)\n"
+    )
+    assert subprocess.check_output([sys.executable, "script.py"], cwd=tmp_path) == b"started\n"
+    assert len(list((tmp_path / "records").glob("*.tfrecord"))) >= 2
