@@ -70,4 +70,5 @@ class ReformerTask(LanguageTask):
         training = self.config.training
         pack = PACKINGS[self.config.data.packing]
         rows = pack(self.splits.train, length, training.seed, self._matches)
-        return Phase(start, length, batch_reader(rows, training.batch_size * rows_for_each))
+        read = batch_reader(rows, training.batch_size * rows_for_each, self._matches)
+        return Phase(start, length, read)

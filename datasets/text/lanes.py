@@ -17,7 +17,7 @@ import numpy as np
 
 from longloom.common.base.shard import WHOLE, Shard
 from longloom.datasets.text.corpus import Corpus
-from longloom.datasets.text.matches import NO_MATCH, Matches
+from longloom.datasets.text.matches import Matches
 
 _SEARCH_TOKENS = 1 << 20
 
@@ -119,7 +119,8 @@ class Lanes:
 
     def read(self, step: int, shard: Shard = WHOLE) -> Segments:
         places = self.plan.at(step)[shard.of(self._lanes)]
-        return jax.tree.map(lambda *rows: np.stack(rows), *map(self._row, places))
+        batch = jax.tree.map(lambda *rows: np.stack(rows), *map(self._row, places))
+        return batch._replace(candidates=self._matches and self._matches.at(batch.candidates))
 
     def spans(self, steps: int) -> np.ndarray:
         """Returns (start, stop) in the stream for each document, as far as some steps read it."""
@@ -134,17 +135,15 @@ class Lanes:
         size, (document, number, epoch) = self._labelling.segment, place or Place(-1, 0, 0)
         ids, scored = np.zeros(size + 1, np.int32), np.zeros(size, bool)
         first = number * size - self._labelling.start_token  # The first input's position.
-        labels, candidates = np.arange(first + 1, first + 1 + size, dtype=np.int32), None
-        if self._matches:
-            candidates = np.full((size, self._matches.matching.size), NO_MATCH, np.int32)
+        labels = np.arange(first + 1, first + 1 + size, dtype=np.int32)
+        matched = np.zeros(size, np.int64)  # The positions whose candidates `read` looks up.
         if place:
             low, high = max(first, 0), min(first + size + 1, self.lengths[document])
             offset = self._starts[document]
             ids[low - first : high - first] = self._dataset.read(offset + low, offset + high)
-            if self._matches and candidates is not None:
-                candidates[: high - first - 1] = self._matches.read(
-                    offset + first + 1, offset + high
-                )
+            if self._matches:
+                stretch = offset + first + 1, offset + high
+                matched[: high - first - 1] = self._matches.positions(*stretch)
             begin, end = self._loss_span(document)
             scored = (labels >= begin) & (labels < end)
         if not self._labelling.start_token:
@@ -154,7 +153,7 @@ class Lanes:
         document, epoch, text_bytes = np.array([document, epoch, text_bytes], np.int32)
         start = np.array(number == 0)
         return Segments(
-            ids[:-1], ids[1:], scored, start, document, epoch, text_bytes, labels, candidates
+            ids[:-1], ids[1:], scored, start, document, epoch, text_bytes, labels, matched
         )
 
     def _find_loss_span(self, document: int) -> tuple[int, int]:

@@ -6,6 +6,7 @@ common/nn/match_index.py finds the same ones token by token.
 """
 
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ REACH = 1 << 21
 LONGEST_ORDER = 64
 MULTIPLIERS = np.random.default_rng(0).integers(2**32, size=LONGEST_ORDER, dtype=np.uint32) | 1
 """The hash of a context is its product with these, the nearest token first."""
+_THREADS, _POSITIONS_AT_ONCE = 8, 4096
 
 
 class Matching(NamedTuple):
@@ -61,21 +63,33 @@ class Matches:
 
     def read(self, start: int, stop: int) -> np.ndarray:
         """Returns [time, order x depth] for a stretch of the dataset's stream, the latest first."""
+        return self.at(self.positions(start, stop))
+
+    def positions(self, start: int, stop: int) -> np.ndarray:
+        """Returns those of a stretch, for `at`. Position 0 has no matches, so it can pad them."""
         span = np.searchsorted(self._spans.starts, start, side="right") - 1
-        first = self._spans.offsets[span] + start - self._spans.starts[span]
+        return np.arange(start, stop) + self._spans.offsets[span] - self._spans.starts[span]
+
+    def at(self, positions: np.ndarray) -> np.ndarray:
+        """Takes a whole batch. One thread, waiting for memory, could not feed an accelerator."""
+        parts = np.array_split(positions.ravel(), max(1, positions.size // _POSITIONS_AT_ONCE))
+        with ThreadPoolExecutor(_THREADS) as pool:
+            found = list((pool.map if len(parts) > 1 else map)(self._followed, parts))
+        return np.concatenate(found).reshape(*positions.shape, self.matching.size)
+
+    def _followed(self, positions: np.ndarray) -> np.ndarray:
         orders, depth = len(self.matching.orders), self.matching.depth
-        positions, columns = np.arange(first, first + stop - start)[:, None], np.arange(orders)
-        found = np.empty((stop - start, orders, depth), np.int32)
-        places = positions
+        found = np.empty((depth, orders, len(positions)), np.int32)
+        columns = np.arange(orders)[:, None]
+        links = positions * (orders + 1) + columns
+        behind = np.zeros(links.shape, np.int32)
         for latest in range(depth):
-            distances = self._table[places * (orders + 1) + columns]
-            places = places - distances
-            exists = distances > 0
-            if self._reach:
-                exists &= positions - places <= self._reach
-            tokens = self._table[places * (orders + 1) + orders]
-            found[..., latest] = np.where(exists, tokens, NO_MATCH)
-        return found.reshape(stop - start, self.matching.size)
+            distances = self._table.take(links)
+            links -= distances * (orders + 1)
+            behind += distances
+            exists = (distances > 0) & (behind <= (self._reach or REACH))
+            found[latest] = np.where(exists, self._table.take(links + (orders - columns)), NO_MATCH)
+        return found.T.reshape(len(positions), self.matching.size)
 
 
 def find_matches(

@@ -9,7 +9,7 @@ import numpy as np
 
 from longloom.common.base.shard import Shard
 from longloom.datasets.text.corpus import Corpus
-from longloom.datasets.text.matches import NO_MATCH, Matches
+from longloom.datasets.text.matches import Matches
 
 _CROP_SHARE = 0.98
 
@@ -20,6 +20,7 @@ class Rows(NamedTuple):
     tokens: Any
     real: Any
     candidates: Any = None
+    """Until `batch_reader` has looked them up, the positions that they belong to."""
 
 
 def packed_rows(
@@ -35,8 +36,8 @@ def packed_rows(
     def row(index: int, number: int) -> Rows:
         shift = int(np.random.default_rng([seed, index // count]).integers(corpus.size))
         place = shift + number * length, min(length, corpus.size)
-        candidates = corpus.read(*place, matches.read) if matches else None
-        return _padded(corpus.read(*place), candidates, 0, length)
+        positions = corpus.read(*place, matches.positions) if matches else None
+        return _padded(corpus.read(*place), positions, 0, length)
 
     return epochs(count, seed).map_with_index(row)
 
@@ -52,8 +53,8 @@ def cropped_rows(
         size = min(stop - start, max(1, int(length * _CROP_SHARE)))
         start = draws.integers(start, stop - size, endpoint=True)
         offset = int(draws.integers(max(1, length - size)))
-        candidates = matches.read(start, start + size) if matches else None
-        return _padded(corpus.dataset.read(start, start + size), candidates, offset, length)
+        positions = matches.positions(start, start + size) if matches else None
+        return _padded(corpus.dataset.read(start, start + size), positions, offset, length)
 
     return epochs(len(corpus.starts), seed).map_with_index(row)
 
@@ -66,18 +67,22 @@ def epochs(count: int, seed: int) -> grain.MapDataset[int]:
     return grain.MapDataset.range(count).shuffle(seed).repeat(2**52 // count)
 
 
-def batch_reader(rows: grain.MapDataset[Any], size: int) -> Callable[[int, Shard], Any]:
+def batch_reader(
+    rows: grain.MapDataset[Any], size: int, matches: Matches | None = None
+) -> Callable[[int, Shard], Any]:
     """Returns a function that reads a share of a step's rows, and none of the others."""
 
     def read(step: int, shard: Shard) -> Any:
         own = [rows[number] for number in range(step * size, (step + 1) * size)[shard.of(size)]]
-        return jax.tree.map(lambda *parts: np.stack(parts), *own)
+        batch = jax.tree.map(lambda *parts: np.stack(parts), *own)
+        return batch._replace(candidates=matches.at(batch.candidates)) if matches else batch
 
     return read
 
 
-def _padded(ids: np.ndarray, candidates: np.ndarray | None, offset: int, length: int) -> Rows:
-    around = (offset, length - offset - len(ids))
-    if candidates is not None:
-        candidates = np.pad(candidates, (around, (0, 0)), constant_values=NO_MATCH)
-    return Rows(np.pad(ids, around), np.pad(np.ones(len(ids), bool), around), candidates)
+def _padded(ids: np.ndarray, positions: np.ndarray | None, offset: int, length: int) -> Rows:
+    row, around = (
+        Rows(ids, np.ones(len(ids), bool), positions),
+        (offset, length - offset - len(ids)),
+    )
+    return jax.tree.map(lambda x: np.pad(x, around), row) if any(around) else row

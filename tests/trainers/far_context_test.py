@@ -104,15 +104,14 @@ def losses(family, model, tmp_path_factory, monkeypatch):
 @pytest.fixture
 def fails_on_a_leak(monkeypatch):
     """Runs a check as things are, and again with matches that give the next token away."""
-    read = matches.Matches.read
 
-    def leaking(self, start, stop):
-        own = self._spans.dataset.read(start, stop)
-        return np.broadcast_to(own[:, None], read(self, start, stop).shape)
+    def leaking(self, positions):
+        own = self._spans.read(0, self._spans.size)[positions]
+        return np.repeat(own[..., None], self.matching.size, axis=-1).astype(np.int32)
 
     def run_check(check):
         check()
-        monkeypatch.setattr(matches.Matches, "read", leaking)
+        monkeypatch.setattr(matches.Matches, "at", leaking)
         with pytest.raises(AssertionError):
             check()
 
