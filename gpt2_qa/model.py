@@ -7,7 +7,6 @@ import functools
 from collections.abc import Callable
 
 import jax.numpy as jnp
-import optax
 from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
@@ -102,7 +101,7 @@ class Gpt2(nnx.Module):
 
     def summed_loss(self, row: Row) -> tuple[Float[Array, ""], Int[Array, ""]]:
         """Returns the loss in nats, and the number of target ids."""
-        nats = optax.softmax_cross_entropy_with_integer_labels(self.scored_logits(row), row.labels)
+        nats = layers.cross_entropy(self.scored_logits(row), row.labels)
         counted = row.scored < len(row.tokens)
         return nats.sum(where=counted), counted.sum()
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
@@ -14,7 +15,7 @@ from longloom.common.nn import fused_attention
 from longloom.common.nn.matrices import Matrix
 from longloom.common.nn.products import matmul
 from longloom.common.nn.reductions import folds, row_sums
-from longloom.common.nn.tiling import tiling
+from longloom.common.nn.tiling import platform, tiling
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,
@@ -27,6 +28,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 }
 
 _MASKED = -1e10
+_ROWS_WORTH_PADDING = 256  # Padding copies the table.
 _GLOROT = nnx.initializers.glorot_uniform()
 _NEAR_ZERO = nnx.initializers.normal(1e-6)
 
@@ -102,7 +104,18 @@ def table_logits(table: nnx.Param, rows: Float[Array, "rows width"]) -> Float[Ar
     stored = table.get_value()
     if isinstance(stored, Matrix):
         return stored.multiply(rows)
-    return matmul(rows, table[...], rows.dtype, transposed=True)
+    vocab = len(table[...])
+    extra = -vocab % tiling().vocabulary_step if len(rows) >= _ROWS_WORTH_PADDING else 0
+    padded = jnp.pad(table[...], ((0, extra), (0, 0))) if extra else table[...]
+    return matmul(rows, padded, rows.dtype, transposed=True)[:, :vocab]
+
+
+def cross_entropy(logits: Float[Array, "rows vocab"], labels: Int[Array, " rows"]) -> Array:
+    """A look-up's gradient is a scatter, for which an accelerator would store all in float32."""
+    if platform() == "cpu":
+        return optax.softmax_cross_entropy_with_integer_labels(logits, labels)
+    is_label = jnp.arange(logits.shape[1]) == labels[:, None]
+    return jax.nn.logsumexp(logits, axis=1) - logits.sum(axis=1, where=is_label)
 
 
 def split_heads(x: Float[Array, "batch time all"], heads: int) -> Float[Array, "batch head time d"]:
@@ -130,7 +143,7 @@ def attend(
     visible = jnp.tri(time, dtype=bool) if visible is None else visible
     grouped = (batch, keys.shape[1], -1)
     queries = queries.reshape(*grouped, size) * size**-0.5
-    is_thin = time == 1 and tiling().loops_over_cache_blocks and folds(keys.shape[2])
+    is_thin = time == 1 and folds(keys.shape[2])
     product = _thin_product if is_thin else jnp.matmul
     scores = upcast(product(queries, keys.mT)).reshape(batch, heads, time, -1)
     weights = jax.nn.softmax(jnp.where(visible, scores if bias is None else scores + bias, _MASKED))

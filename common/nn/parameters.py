@@ -8,6 +8,7 @@ import jax
 from flax import nnx
 
 from longloom.common.base.errors import first_few, require
+from longloom.common.nn.tiling import platform
 
 Parameters = dict[str, Any]
 Model = TypeVar("Model", covariant=True)
@@ -20,6 +21,14 @@ def _variables(model: Any) -> dict[str, Any]:
 
 def parameters_of(model: Any) -> Parameters:
     return {name: variable.get_value() for name, variable in _variables(model).items()}
+
+
+def _host_that_draws(layout: Mapping[str, Any]) -> jax.Device | None:
+    """A GPU compiles a kernel for each draw, which is slow. But a split model may fit no host."""
+    is_whole = all(at.is_fully_replicated and at.is_fully_addressable for at in layout.values())
+    has_cpu = "cpu" in (jax.config.values["jax_platforms"] or "cpu")
+    is_wanted = platform() == "gpu" and is_whole and has_cpu
+    return jax.local_devices(backend="cpu")[0] if is_wanted else None
 
 
 class AbstractModel(Generic[Model]):
@@ -43,7 +52,7 @@ class AbstractModel(Generic[Model]):
     def initialize(
         self, seed: int, given: Mapping[str, Any] | None = None, layout: Any = None
     ) -> Parameters:
-        """Draws the parameters that are not given, each straight into its `layout`."""
+        """Draws the parameters that are not given, and places each in its `layout`."""
         known = dict(given or {})
 
         def draw(key: jax.Array) -> Parameters:
@@ -54,6 +63,9 @@ class AbstractModel(Generic[Model]):
         layout = layout and {name: at for name, at in layout.items() if name not in known}
         if known.keys() >= self.shapes.keys():
             return known
+        if host := _host_that_draws(layout or {}):
+            drawn = jax.device_get(jax.jit(draw)(jax.device_put(key, host)))
+            return known | jax.device_put(drawn, layout)
         return known | jax.jit(draw, out_shardings=layout)(key)
 
     def bind(self, parameters: Parameters) -> Model:

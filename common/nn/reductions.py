@@ -6,6 +6,8 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from longloom.common.nn.tiling import platform
+
 _FOLDED_SIZE, _MOST_PARTS = 32, 40
 
 
@@ -22,8 +24,8 @@ def row_peaks(x: Float[Array, "*rest size"], least: float | None = None) -> Floa
 
 
 def folds(size: int) -> bool:
-    """Whether rows of this size are reduced quickly."""
-    return size % _FOLDED_SIZE == 0 and size <= _FOLDED_SIZE * _MOST_PARTS
+    """Whether folding speeds up rows of this size. An accelerator needs none."""
+    return platform() == "cpu" and size % _FOLDED_SIZE == 0 and size <= _FOLDED_SIZE * _MOST_PARTS
 
 
 def _folded(combine: Callable[[Array, Array], Array], x: Array) -> Array:

@@ -26,6 +26,10 @@ class Tiling:
     """The queries that search a kNN memory at a time."""
     loss_tokens: tuple[int, ...]
     """The tokens whose logits exist at a time. Each size divides the one before it."""
+    vocabulary_step: int
+    """Logits are computed for a multiple of this many ids. Matrix units are slow on odd sizes."""
+    words_per_trip: int
+    """In the loop of an LSTM."""
 
 
 _CPU = Tiling(
@@ -35,6 +39,8 @@ _CPU = Tiling(
     window_queries=32,
     memory_queries=64,
     loss_tokens=(384, 96, 32),  # Large blocks multiply fastest, and small ones waste least.
+    vocabulary_step=1,
+    words_per_trip=1,
 )
 _ACCELERATOR = Tiling(
     loops_over_cache_blocks=False,
@@ -43,6 +49,8 @@ _ACCELERATOR = Tiling(
     window_queries=128,
     memory_queries=256,
     loss_tokens=(8192,),
+    vocabulary_step=128,
+    words_per_trip=4,
 )
 _platform = contextvars.ContextVar[str | None]("platform", default=None)
 

@@ -10,8 +10,10 @@ from longloom.common.base.shard import WHOLE
 from longloom.common.nn import fused_attention, layers
 from longloom.common.nn.parameters import parameters_of
 from longloom.common.nn.tiling import tracing_for
+from longloom.common.parallel import meshes
 from longloom.common.training.loop import training_mesh
 from longloom.common.training.step import TrainStep
+from longloom.htrans.model import abstract_model
 from longloom.htrans.presets import PRESETS
 from longloom.htrans.train import train
 from tests.support.weights import largest_difference, with_random_weights
@@ -24,6 +26,7 @@ TILED = {
     "reformer": ["model.block_tokens=32"],
     "htrans": ["model.window=128", "model.memory_layers=(0,)", "model.segment=256"],
     "spout_lm": [],
+    "tagger": [],
 }
 
 
@@ -64,6 +67,16 @@ def test_an_accelerators_tiling_gives_the_same_gradients(family, tool, tmp_path,
     with tracing_for("gpu"):
         difference = largest_difference(train_step.gradients(state, batch, 0), on_cpu)
     assert 0 < difference < 1e-4 * max(np.abs(x).max() for x in on_cpu[1].values())
+
+
+def test_a_gpu_gets_the_same_first_weights_from_the_host():
+    model = abstract_model(PRESETS.config("tiny").model)
+    mesh = meshes.mesh_of(jax.devices()[2:], (2, 1, 1))
+    layout = meshes.parameter_layout(model, mesh)
+    with tracing_for("gpu"):
+        drawn = model.initialize(3, layout=layout)
+    assert {name: x.sharding for name, x in drawn.items()} == layout
+    assert largest_difference(drawn, model.initialize(3, layout=layout)) == 0
 
 
 def test_a_command_keeps_its_run_when_it_moves_to_an_accelerator(tmp_path, monkeypatch):

@@ -4,7 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import nnx
 
+from longloom.common.nn import layers
 from longloom.common.nn.products import matmul
 from longloom.common.nn.tiling import tracing_for
 
@@ -41,3 +43,22 @@ def test_a_cpu_keeps_the_operands_narrow_only_in_its_own_form(platform, dtype, t
     dtypes = dict(re.findall(r"(%\S+) = (\w+)\[", program))
     products = re.findall(r" dot\((%\S+), (%\S+)\)", program)
     assert [dtypes[name] for names in products for name in names] == [dtype] * 6
+
+
+def test_an_accelerator_pads_an_odd_vocabulary_and_gets_the_same_loss_without_a_scatter():
+    draws = np.random.default_rng(0)
+    table, rows = (jnp.float32(draws.normal(size=(count, 8))) for count in (101, 256))
+    labels = draws.integers(101, size=256)
+
+    def loss(table, rows):
+        return layers.cross_entropy(layers.table_logits(nnx.Param(table), rows), labels).sum()
+
+    on_cpu, on_gpu = (
+        jax.jit(tracing_for(x)(jax.value_and_grad(loss, (0, 1)))) for x in ("cpu", "gpu")
+    )
+    for ours, usual in zip(
+        *(jax.tree.leaves(f(table, rows)) for f in (on_gpu, on_cpu)), strict=True
+    ):
+        np.testing.assert_allclose(ours, usual, rtol=1e-4, atol=1e-4)
+    programs = [f.lower(table, rows).as_text() for f in (on_cpu, on_gpu)]
+    assert [("256x128x" in x, "scatter" in x) for x in programs] == [(False, True), (True, False)]
