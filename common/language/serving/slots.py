@@ -18,7 +18,8 @@ from longloom.common.nn.parameters import Parameters
 from longloom.common.parallel import compiling
 from longloom.common.parallel.meshes import EVERYWHERE
 
-_CHUNK, _CAPACITY_STEP = 24, 32
+_CHUNK = 16  # A CPU multiplies 16 rows at a time, so 24 would cost as much as 32.
+_CAPACITY_STEP = 32
 _PADDING = -1
 
 
