@@ -83,8 +83,9 @@ class PairTask(Task):
         log.info(f"{len(train):,} {kind} to train on, and {len(self.dev):,} to evaluate on.")
         if config.data.turn_end:
             log.info("They are written in the base model's chat template.")
+        self.epoch_steps = len(train) / config.training.batch_size
         if config.data.step_factor:
-            steps = config.data.step_factor * math.sqrt(len(train) / config.training.batch_size)
+            steps = config.data.step_factor * math.sqrt(self.epoch_steps)
             self.config = settings.override(config, {"training.steps": math.ceil(steps)})
         self.fingerprints = {
             "tokenizer": self._tokenizer.fingerprint,

@@ -79,6 +79,7 @@ class HtransTask(LanguageTask):
         labels = labelling(model, data.markers(data.train_split), training=True)
         self._lanes = Lanes(corpus, labels, training.batch_size, training.seed, matches)
         self.phases = [Phase(0.0, model.segment, self._lanes.read)]
+        self.epoch_steps = float(self._lanes.segments.sum() / training.batch_size)
         used = self._lanes.lengths.sum() / self._lanes.segments.sum() / model.segment
         if used < 0.5:
             log.warning(f"Short documents leave {1 - used:.0%} padding. Lower --sequence_length.")

@@ -29,6 +29,7 @@ _DEFAULT = {
     "data.short_share": 0.85,
     "training.steps": None,
     "training.minutes": 2.5,
+    "training.max_epochs": 3.0,
     "training.batch_size": 2,
     "optimizer.name": "muon",
     "optimizer.weight_decay": 0.05,

@@ -98,6 +98,7 @@ class SpoutTask(Task):
             record = train[number]
             return as_row(record, train.tokenizer, steering(record.i))
 
+        self.epoch_steps = len(train) / config.training.batch_size
         rows = epochs(len(train), config.training.seed).map(row)
         self.phases = [
             Phase(0.0, config.data.length, batch_reader(rows, config.training.batch_size))

@@ -71,11 +71,11 @@ class TaggingTask(Task):
             self.former_fingerprints = {"encoder": self._encoder.fingerprint.of_ends}
         self._use(vocabularies)
         rows, training = config.data, config.training
-        self._layout, epoch = self._train_words.packer.shuffled(
+        self._layout, self.epoch_steps = self._train_words.packer.shuffled(
             rows.row_words, training.batch_size, rows.packed, training.seed
         )
         if rows.step_factor:
-            steps = round(rows.step_factor * math.sqrt(epoch))
+            steps = round(rows.step_factor * math.sqrt(self.epoch_steps))
             self.config = settings.override(config, {"training.steps": steps})
         self.phases = [Phase(0.0, rows.row_words, self._batch)]
 

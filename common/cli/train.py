@@ -90,9 +90,9 @@ def resolve(family: Family[Config], flags: Flags) -> tuple[Config, Arguments]:
     bindings = read_bindings(flags.gin_file, flags.gin_param, flags.get("gin_folders", ()))
     bound = family.translate_bindings(bindings, family.presets.config(preset, None, inherited))
     changes = with_implied(implied) | with_implied(bound)
-    # A new batch size takes one pass, unless gin has set their number.
-    passes = settings.section(changes, "training.accumulate")
-    changes |= with_implied(passes | _flag_settings(family, flags))
+    # What a flag implies gives way to what gin has set.
+    kept = {x: changes[x] for x in ("training.accumulate", "training.max_epochs") if x in changes}
+    changes |= with_implied(kept | _flag_settings(family, flags))
     for name in sorted(sizes.keys() & changes.keys()):
         require(
             changes[name] == sizes[name],

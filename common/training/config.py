@@ -11,6 +11,7 @@ from longloom.common.training.schedules import ScheduleConfig
 BUDGETS = ("training.steps", "training.minutes")
 FREE_SETTINGS = (
     *BUDGETS,
+    "training.max_epochs",
     "training.accumulate",
     "training.eval_every",
     "training.evaluations",
@@ -31,6 +32,7 @@ class TrainingConfig:
 
     steps: int | None = None
     minutes: float | None = None
+    max_epochs: float | None = None
     batch_size: int = 1
     accumulate: int = 1
     seed: int = 0
@@ -46,7 +48,7 @@ class TrainingConfig:
     def __post_init__(self) -> None:
         counts = ("steps", "batch_size", "accumulate", "eval_every", "eval_tokens", "save_every")
         require_at_least(1, "training", self, *counts, "keep_last", "evaluations", "patience")
-        require_at_least(1e-6, "training", self, "keep_hours")
+        require_at_least(1e-6, "training", self, "keep_hours", "max_epochs")
         require(0 <= self.seed < 2**31, f"training.seed={self.seed} must be from 0 to 2**31 - 1.")
         require(
             (self.steps is None) != (self.minutes is None),
@@ -68,10 +70,10 @@ class TrainingConfig:
 
 
 def with_implied(changes: Settings) -> dict[str, Any]:
-    """A budget of one kind clears that of the other, and a new batch size takes one pass."""
+    """A budget that is given is the only one, and a new batch size takes one pass."""
     implied: dict[str, Any] = {}
     if any(changes.get(name) is not None for name in BUDGETS):
-        implied |= dict.fromkeys(BUDGETS)
+        implied |= dict.fromkeys([*BUDGETS, "training.max_epochs"])
     if "training.batch_size" in changes:
         implied["training.accumulate"] = 1
     return implied | dict(changes)

@@ -37,6 +37,7 @@ from longloom.common.training.task import Phase, Task
 
 _SECONDS_BETWEEN_SAVES = 300
 _MOST_SKIPPED_IN_A_ROW = 10
+_OVERFITTED = 1.05  # The last held-out error over the best.
 _ADVICE = "Nothing was saved since. Lower --learning_rate, or set optimizer.clip_norm."
 _PREFETCH = grain.ReadOptions(num_threads=1, prefetch_buffer_size=4)
 
@@ -135,16 +136,30 @@ class _Loop:
             raise Interrupted(
                 f"{saved} in {self._folder.path}. The same command resumes.", self._clock.signal
             )
-        if self._stalled():
-            log.info(f"Stopped: no gain on dev since step {at.best_step} (training.patience).")
         if not self._dev or at.evaluated < self._progress():
             self._evaluate()
         self._save(wait=True)
+        self._explain_the_end()
         task = self._task
         return Outcome(self._folder.path, at.step, self._dev, task.holds_out, task)
 
+    def _explain_the_end(self) -> None:
+        at, task = self._at, self._task
+        if self._stalled():
+            log.info(f"Stopped: no gain on dev since step {at.best_step} (training.patience).")
+        elif self._training.progress(at.step, at.seconds) < 1:
+            log.info(
+                f"Stopped after {at.step / task.epoch_steps:.1f} epochs (training.max_epochs), "
+                "before the data is learned by heart. --steps or --minutes trains on."
+            )
+        elif task.holds_out and task.error(self._dev) > _OVERFITTED * (at.best_error or math.inf):
+            log.warning(
+                f"Held-out results were better at step {at.best_step}, which is the checkpoint "
+                "that is used. A smaller budget, or training.max_epochs, may do better still."
+            )
+
     def _progress(self) -> float:
-        return self._training.progress(self._at.step, self._at.seconds)
+        return self._task.progress(self._at.step, self._at.seconds)
 
     def _stalled(self) -> bool:
         return self._at.evaluations_since_best >= (self._training.patience or math.inf)
@@ -159,7 +174,7 @@ class _Loop:
             while not self._stopping():
                 step = self._at.step + len(self._queue)
                 ahead = self._at.seconds + len(self._queue) * min(self._step_seconds)
-                progress = self._training.progress(step, ahead)
+                progress = self._task.progress(step, ahead)
                 if progress >= end:
                     if not self._queue:
                         break

@@ -62,7 +62,7 @@ class Reporter(NullReporter):
         }
         self._metrics.write(at.step, "train", row)
         if not skipped:
-            progress = self._task.config.training.progress(at.step, at.seconds)
+            progress = self._task.progress(at.step, at.seconds)
             self._display.update(at.step, loss, tokens, seconds, at.seconds, progress)
         if self._task.config.training.profile:
             self._trace(at.step - self._first_step)

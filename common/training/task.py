@@ -15,6 +15,8 @@ from longloom.common.runs.description import Description
 from longloom.common.training.config import FREE_SETTINGS, TOLERATED_SETTINGS, RunConfig
 from longloom.common.training.pretrained import Pretrained
 
+_FEWEST_STEPS = 60  # A few epochs of a short text would end within the warm-up.
+
 
 class Phase(NamedTuple):
     """A stretch of training, until the next one starts. Each shape of batch is compiled once."""
@@ -61,6 +63,8 @@ class Task(abc.ABC):
     """The tables that `optimizer.sparse_rate` applies to. `lookups` names their rows."""
     epoch_tokens: float
     """The size of the training data, in a task that has such tables."""
+    epoch_steps: float
+    """The steps that read the training data once."""
     tied: Collection[str] = ()
     """The look-up tables that also make the logits."""
     free_settings: Sequence[str] = ()
@@ -80,6 +84,14 @@ class Task(abc.ABC):
             free=(*FREE_SETTINGS, *self.free_settings),
             tolerated=TOLERATED_SETTINGS,
         )
+
+    def progress(self, step: int, seconds: float) -> float:
+        """Returns the share that is spent of the budget, or of `max_epochs` if that is more."""
+        training = self.config.training
+        spent = training.progress(step, seconds)
+        if training.max_epochs is None:
+            return spent
+        return max(spent, step / max(_FEWEST_STEPS, round(training.max_epochs * self.epoch_steps)))
 
     def first_parameters(self) -> Parameters:
         """Returns the weights that a new run is given. The others are drawn at random."""

@@ -6,6 +6,10 @@ import json
 import os
 import resource
 
+import numpy as np
+import pytest
+
+from longloom.common.base.shard import WHOLE
 from longloom.common.training import memory
 from tests.trainers.families import ended, flags_of, logged, started, write_data
 
@@ -57,3 +61,23 @@ def test_every_preset_is_in_its_familys_history(family):
     for name, preset in presets.items():
         line = json.dumps(preset)
         assert json.loads(line) == presets.history()[name][-1], f"Add to `{name}`: {line}"
+
+
+def test_an_epoch_has_half_the_steps_at_twice_the_batch(family, tool, tiny, dry_runs):
+    assert tool(f"{family}.train", *tiny, "--dry_run", "--batch_size=1").out == ""
+    assert tool(f"{family}.train", *tiny, "--dry_run", "--batch_size=2").out == ""
+    one, two = (task.epoch_steps for task, _ in dry_runs)
+    assert one > 2
+    assert two == pytest.approx(one / 2, abs=2)
+
+
+@pytest.mark.parametrize(
+    ("flags", "epochs"),
+    [([], 3), (["--minutes=1"], None), (["--minutes=1", "--gin_param=training.max_epochs=2"], 2)],
+)
+def test_a_given_budget_lifts_the_presets_limit_of_epochs(tool, tmp_path, dry_runs, flags, epochs):
+    tool("reformer.train", "--train", write_data("reformer", tmp_path), "--dry_run", *flags)
+    ((task, _),) = dry_runs
+    assert task.config.training.max_epochs == epochs
+    tokens = [phase.read(0, WHOLE).tokens.size for phase in task.phases]
+    assert task.epoch_steps * np.dot(tokens, [0.85, 0.15]) == pytest.approx(task.splits.train.size)

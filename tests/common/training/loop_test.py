@@ -274,3 +274,22 @@ def test_an_overflow_halves_the_scale_and_changes_nothing_else(whole, tmp_path, 
     monkeypatch.setattr(LossScale, "initial", lambda: LossScale(jnp.float32(64), jnp.int32(0)))
     scaled = train(tmp_path / "same", {"optimizer.loss_scaling": True})
     np.testing.assert_allclose(scaled, whole[1], atol=1e-5)
+
+
+@pytest.mark.parametrize(("epochs", "steps"), [(2, 80), (0.1, 60), (9, 100)])
+def test_max_epochs_ends_a_run_and_its_schedule_if_it_comes_first(
+    tmp_path, monkeypatch, caplog, epochs, steps
+):
+    caplog.set_level("INFO")
+    monkeypatch.setattr(Regression, "epoch_steps", 40, raising=False)
+    train(tmp_path / "epochs", {"training.steps": 100, "training.max_epochs": epochs})
+    assert ("training.max_epochs" in caplog.text) == (steps < 100)
+    train(tmp_path / "steps", {"training.steps": steps})
+    for name, split in [("learning_rate", "train"), ("loss", "train"), ("step", "dev")]:
+        assert logged(tmp_path / "epochs", name, split) == logged(tmp_path / "steps", name, split)
+
+
+@pytest.mark.parametrize(("last", "warns"), [(2.05, False), (2.5, True)])
+def test_a_run_that_got_worse_says_so(tmp_path, caplog, last, warns):
+    train(tmp_path, dev_losses=[3.0, 2.0, 2.1, last])
+    assert ("were better at step" in caplog.text) == warns
