@@ -150,12 +150,12 @@ class _Loop:
         elif self._training.progress(at.step, at.seconds) < 1:
             log.info(
                 f"Stopped after {at.step / task.epoch_steps:.1f} epochs (training.max_epochs), "
-                "before the data is learned by heart. --steps or --minutes trains on."
+                "since more can teach the data by heart. --steps or --minutes trains on."
             )
-        elif task.holds_out and task.error(self._dev) > _OVERFITTED * (at.best_error or math.inf):
+        if task.holds_out and task.error(self._dev) > _OVERFITTED * (at.best_error or math.inf):
             log.warning(
                 f"Held-out results were better at step {at.best_step}, which is the checkpoint "
-                "that is used. A smaller budget, or training.max_epochs, may do better still."
+                "that is used. A shorter run may do better still."
             )
 
     def _progress(self) -> float:
