@@ -81,8 +81,6 @@ def batch_reader(
 
 
 def _padded(ids: np.ndarray, positions: np.ndarray | None, offset: int, length: int) -> Rows:
-    row, around = (
-        Rows(ids, np.ones(len(ids), bool), positions),
-        (offset, length - offset - len(ids)),
-    )
+    row = Rows(ids, np.ones(len(ids), bool), positions)
+    around = (offset, length - offset - len(ids))
     return jax.tree.map(lambda x: np.pad(x, around), row) if any(around) else row

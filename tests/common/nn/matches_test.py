@@ -9,10 +9,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from longloom.common.base.shard import WHOLE
 from longloom.common.nn import match_index
 from longloom.datasets.text import matches
 from longloom.datasets.text.corpus import Corpus
 from longloom.datasets.text.matches import Matches, Matching
+from longloom.datasets.text.rows import batch_reader, cropped_rows
 from longloom.datasets.text.wrapping import Wrapping
 
 MATCHING = Matching(orders=(1, 2, 5), depth=3)
@@ -83,3 +85,14 @@ def test_reading_a_token_copies_no_table():
     program = read.lower(MATCHING, index, previous).compile().as_text()
     assert ",4099]" in program
     assert not re.findall(r",(?:4099|8198)\]\S* copy\(", program)
+
+
+def test_threads_give_a_padded_batch_the_matches_of_its_rows(monkeypatch):
+    monkeypatch.setattr(matches, "_POSITIONS_AT_ONCE", 50)
+    document = np.random.default_rng(0).integers(2, 5, size=100)
+    corpus = corpus_of([document])
+    found = Matches(corpus, MATCHING)
+    batch = batch_reader(cropped_rows(corpus, 128, 0, found), 4, found)(0, WHOLE)
+    for real, candidates in zip(batch.real, batch.candidates, strict=True):
+        np.testing.assert_array_equal(candidates[real], searched(document))
+        assert (candidates[~real] == matches.NO_MATCH).all() and not real.all()
