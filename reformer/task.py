@@ -42,14 +42,17 @@ class ReformerTask(LanguageTask):
         self.abstract_model = abstract_model(self.config.model, hardware.dtype)
         self._matches = find_matches(self.splits.train, self.config.model.matching)
         self.sparse = [ngrams.TABLE] if config.model.ngrams else []
-        data, tokens = config.data, float(config.data.sequence_length)
+        data = config.data
         if data.short_share and data.short_length < data.sequence_length:
             short = self._phase(0.0, data.short_length, data.short_rows)
             self.phases = [short, self._phase(data.short_share, data.sequence_length)]
-            tokens += data.short_share * (data.short_length * data.short_rows - tokens)
+            short_tokens = data.short_length * data.short_rows
+            row_tokens = data.short_share * short_tokens
+            row_tokens += (1 - data.short_share) * data.sequence_length
         else:
             self.phases = [self._phase(0.0, data.sequence_length)]
-        self.epoch_steps = self.epoch_tokens / (tokens * config.training.batch_size)
+            row_tokens = data.sequence_length
+        self.epoch_steps = self.epoch_tokens / (row_tokens * config.training.batch_size)
 
     def lookups(self, carried: None, batch: Rows) -> dict[str, Array]:
         model = self.abstract_model.bind(self.abstract_model.shapes)
