@@ -1,6 +1,8 @@
 """The server, as OpenAI's own client and careless clients see it."""
 
+import functools
 import json
+import queue
 import signal
 import socket
 import time
@@ -12,6 +14,8 @@ import pytest
 
 from longloom.common.language.generation import generate
 from longloom.common.language.sampling import Sampling
+from longloom.common.language.serving.engine import Engine
+from longloom.common.language.serving.jobs import CANCELLED, LENGTH, Job, Token
 from longloom.datasets.qa.chats import Turn
 from longloom.gpt2_qa.load import load
 from longloom.gpt2_qa.presets import preset
@@ -178,6 +182,32 @@ def test_a_full_queue_gets_a_503_until_a_client_leaves(client, stream):
             chat(client)
     wait_until(lambda: under_way(client) == 0)
     assert chat(client).choices[0].message.content == ANSWER
+
+
+@pytest.mark.parametrize("echoed", [0, 199])
+def test_a_long_prompt_holds_up_nobody_and_can_be_left(run, echoed):
+    model, events = load(run), queue.Queue()
+    engine = Engine(model, slots=2, max_length=256)
+    engine.warm_up()
+    job = functools.partial(
+        Job, model=model, sampling=Sampling(temperature=0), draws=None, bias={65: 100}
+    )
+
+    def take_short(event):
+        if event == LENGTH:
+            engine.cancel(long)
+
+    long = job(prompt=np.full(200, 66), max_tokens=1, echoed=echoed, emit=events.put)
+    engine.submit([long, job(prompt=np.array([66]), max_tokens=3, emit=take_short)])
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(engine.run)
+        try:
+            seen = [events.get(timeout=60)]
+            while isinstance(seen[-1], Token):
+                seen.append(events.get(timeout=60))
+        finally:
+            engine.close()
+    assert seen == [Token(66)] * (3 * 16 if echoed else 0) + [CANCELLED]
 
 
 def test_a_port_in_use_is_refused_before_the_model_is_read(tool, client):

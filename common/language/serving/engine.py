@@ -85,19 +85,22 @@ class Engine:
                 self._pools[pool].append(job)
             scored = bool(job.echoed)
             count = pool.at_once(len(job.prompt) - 1, scored)
-            for logits in pool.admit(job, job.prompt[:count], scored):
-                job.take(logits)
+            pool.admit(job, job.prompt[:count], scored)
             if not scored:
                 job.skip(count)
 
     def _step(self, pool: Slots) -> None:
+        """Each prompt advances by one chunk, so that a long one holds up nobody's tokens."""
         jobs = self._pools[pool]
         for job in [job for job in jobs if job.is_cancelled]:
             self._finish(pool, job, CANCELLED)
-        if not jobs:
+        for job in filter(pool.is_reading, jobs):
+            for logits in pool.read(job):
+                job.take(logits)
+        tokens = {job: job.previous for job in jobs if not pool.is_reading(job)}
+        if not tokens:
             return
-        every = pool.step({job: job.previous for job in jobs})
-        for job, logits in zip(list(jobs), every, strict=True):
+        for job, logits in zip(tokens, pool.step(tokens), strict=True):
             if reason := job.take(logits):
                 self._finish(pool, job, reason)
 

@@ -4,8 +4,8 @@ Each has a cache of one row. Several are stacked and decoded under `vmap`, so th
 leave at any token, whatever the model. A sequence that is alone keeps its cache to itself.
 """
 
-from collections.abc import Hashable, Iterator, Mapping
-from typing import Any, cast
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,12 @@ from longloom.common.parallel.meshes import EVERYWHERE
 _CHUNK = 16  # A CPU multiplies 16 rows at a time, so 24 would cost as much as 32.
 _CAPACITY_STEP = 32
 _PADDING = -1
+
+
+class _Prompt(NamedTuple):
+    unread: np.ndarray
+    scored: bool
+    cache: Any
 
 
 class Slots:
@@ -54,6 +60,7 @@ class Slots:
         self.reset()
 
     def reset(self) -> None:
+        self._prompts: dict[Hashable, _Prompt] = {}
         self._alone: dict[Hashable, Any] = {}
         self._slots: dict[Hashable, int] = {}
         self._stack: Any = None
@@ -64,11 +71,11 @@ class Slots:
         """Compiles all that a request can need, and reads what most prompts start with."""
         opening = self._model.usual_start()
         if self._model.left_padding and 0 < len(opening) < self.length:
-            list(self.admit("opening", opening))
+            self._read_whole("opening", opening)
             self._opened = opening, self._alone.pop("opening")
         ids = np.pad(opening, (0, self._chunk))[: self.length - 1]
         for owner, scored in enumerate((False, True)):
-            list(self.admit(owner, ids[: self.at_once(len(ids), scored)], scored))
+            self._read_whole(owner, ids[: self.at_once(len(ids), scored)], scored)
         if self._count > 1:
             self.step({0: 0, 1: 0})
         self.release(1)
@@ -81,28 +88,37 @@ class Slots:
             return count
         return 0 if scored else count - count % self._chunk
 
-    def admit(self, owner: Hashable, ids: np.ndarray, scored: bool = False) -> Iterator[np.ndarray]:
-        """Starts a sequence. If it is scored, this yields the logits after each of the ids."""
+    def admit(self, owner: Hashable, ids: np.ndarray, scored: bool = False) -> None:
+        """Starts a sequence. It can take no step until `read` has gone through these ids."""
         opening, opened = self._opened or (ids[:0], None)
         if opened is not None and not scored and np.array_equal(ids[: len(opening)], opening):
             ids, cache = ids[len(opening) :], self._copy(opened)
         else:
             cache = self._empty(self._parameters)
-        for start in range(0, len(ids), self._chunk):
-            own = ids[start : start + self._chunk].astype(np.int32)
-            padded = np.pad(own, (0, self._chunk - len(own)), constant_values=_PADDING)
-            hidden, cache = self._read(self._parameters, padded[None], cache)
-            if scored and hidden is not None:
-                yield from np.asarray(self._logits(self._parameters, hidden))[: len(own)]
-        self._alone[owner] = cache
+        self._keep(owner, _Prompt(ids, scored, cache))
+
+    def is_reading(self, owner: Hashable) -> bool:
+        return owner in self._prompts
+
+    def read(self, owner: Hashable) -> list[np.ndarray]:
+        """Reads one chunk of a prompt. If it is scored, returns the logits after each id."""
+        unread, scored, cache = self._prompts[owner]
+        ids = unread[: self._chunk].astype(np.int32)
+        padded = np.pad(ids, (0, self._chunk - len(ids)), constant_values=_PADDING)
+        hidden, cache = self._read(self._parameters, padded[None], cache)
+        self._keep(owner, _Prompt(unread[len(ids) :], scored, cache))
+        return (
+            list(np.asarray(self._logits(self._parameters, hidden))[: len(ids)]) if scored else []
+        )
 
     def release(self, owner: Hashable) -> None:
+        self._prompts.pop(owner, None)
         self._alone.pop(owner, None)
         if owner in self._slots:
             self._filled[self._slots.pop(owner)] = self._capacity
 
     def step(self, tokens: Mapping[Hashable, int]) -> list[np.ndarray]:
-        """Gives every sequence its next token, and returns the logits that follow."""
+        """Gives every sequence that is read its next token, and returns the logits that follow."""
         if len(tokens) == 1:
             ((owner, token),) = tokens.items()
             if owner in self._slots:
@@ -119,6 +135,18 @@ class Slots:
         logits, self._stack = self._decode_all(self._parameters, previous, self._stack)
         self._filled += 1
         return list(np.asarray(logits)[own])
+
+    def _keep(self, owner: Hashable, prompt: _Prompt) -> None:
+        if len(prompt.unread):
+            self._prompts[owner] = prompt
+        else:
+            self._prompts.pop(owner, None)
+            self._alone[owner] = prompt.cache
+
+    def _read_whole(self, owner: Hashable, ids: np.ndarray, scored: bool = False) -> None:
+        self.admit(owner, ids, scored)
+        while self.is_reading(owner):
+            self.read(owner)
 
     def _fill_stack(self) -> None:
         """Free slots are decoded too, so they start afresh before they pass their capacity."""
