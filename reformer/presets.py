@@ -36,6 +36,7 @@ _DEFAULT = {
     "optimizer.clip_norm": 1.0,
     "optimizer.sparse_rate": 25.0,
     "optimizer.sparse_decay": 150.0,
+    "optimizer.sparse_dropout": 0.6,
     "schedule.learning_rate": 0.02,
     "schedule.warmup_steps": 20,
 }
@@ -49,6 +50,7 @@ _LSH = {
     "model.lsh_buckets": (64,),
     "data.short_share": 0.0,
     "optimizer.sparse_decay": 0.0,
+    "optimizer.sparse_dropout": 0.0,
 }
 
 _TINY = {

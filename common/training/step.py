@@ -167,7 +167,7 @@ class TrainStep:
     def _summed(self, state: TrainState, batch: Any, step: Array, scale: Array) -> Any:
         key = jax.random.fold_in(jax.random.wrap_key_data(state.key), step)
         rows = jnp.arange(len(jax.tree.leaves(batch)[0]))
-        shared = key, scale, self._sparse_dropout(state.carried, batch, step)
+        shared = key, scale, self._sparse_dropout(step)
         return meshes.on_each_group(
             self._on_one_group,
             self.mesh,
@@ -175,14 +175,11 @@ class TrainStep:
             ((self._trained(self._splits), EVERYWHERE), BY_ROWS),
         )(state.parameters, shared, (rows, state.carried, batch))
 
-    def _sparse_dropout(self, carried: Any, batch: Any, step: Array) -> dict[str, Array]:
+    def _sparse_dropout(self, step: Array) -> dict[str, Array]:
         """Returns each table's rate. In the first epoch no row has seen the token it predicts."""
-        rate, rates = self._task.config.optimizer.sparse_dropout, {}
-        if rate and self._sparse:
-            for name, ids in jax.eval_shape(self._task.lookups, carried, batch).items():
-                steps_in_an_epoch = self._task.epoch_tokens / math.prod(ids.shape[:2])
-                rates[name] = jnp.where(step >= steps_in_an_epoch, rate, 0.0)
-        return rates
+        rate = self._task.config.optimizer.sparse_dropout
+        tables = self._sparse if rate else ()
+        return {name: jnp.where(step >= self._task.epoch_steps, rate, 0.0) for name in tables}
 
     def _on_one_group(self, parameters: Parameters, shared: Any, by_rows: Any) -> Any:
         trained, (key, scale, dropout) = self._trained(parameters), shared
