@@ -5,6 +5,7 @@
 
 import contextlib
 import http.client
+import itertools
 import json
 import random
 import re
@@ -50,6 +51,20 @@ def answered(port: int, bodies: list[bytes], clients: int) -> tuple[list[str], f
     return texts, tokens / (time.perf_counter() - start)
 
 
+def longest_pause(port: int, question: str, prompt: str) -> tuple[int, float]:
+    """Returns a prompt's tokens, and the most seconds that a stream stands still as it is read."""
+    connection = http.client.HTTPConnection("127.0.0.1", port)
+    with contextlib.closing(connection), ThreadPoolExecutor(1) as pool:
+        body = chat(question, stream=True, **_LONG | {"max_tokens": 150})
+        connection.request("POST", "/v1/chat/completions", body)
+        stream = connection.getresponse()
+        stream.readline()  # The answer is under way.
+        other = pool.submit(post, port, chat(prompt, max_tokens=1))
+        times = [time.perf_counter(), *(time.perf_counter() for _ in stream)]
+    tokens = json.loads(other.result()[1])["usage"]["prompt_tokens"]
+    return tokens, max(later - earlier for earlier, later in itertools.pairwise(times))
+
+
 def careless(port: int, question: str, number: int) -> int:
     """A third are bad, a third leave in mid-stream, and a third draw with settings of their own."""
     draws = random.Random(number)
@@ -71,6 +86,7 @@ def measure(port: int, pid: int, requests: int) -> dict[str, Any]:
     runs = [answered(port, bodies, n) for _ in range(_ROUNDS) for n in (1, _CLIENTS)]
     long = [chat(question, **_LONG) for question in questions[:_CLIENTS]]
     long_runs = [answered(port, long, n) for n in (1, _CLIENTS)]
+    prompt_tokens, pause = longest_pause(port, questions[0], " ".join(questions * 4))
     statuses, resident = list[int](), [resident_mib(pid)]
     with ThreadPoolExecutor(_CLIENTS) as pool:
         for first in range(0, requests, 100):
@@ -85,6 +101,7 @@ def measure(port: int, pid: int, requests: int) -> dict[str, Any]:
         "same_answers": all(texts == runs[0][0] for texts, _ in runs),
         "long_answers": [rate for _, rate in long_runs],
         "same_long_answers": long_runs[0][0] == long_runs[1][0],
+        "long_prompt": {"tokens": prompt_tokens, "longest_pause_of_another": pause},
         "statuses": {status: statuses.count(status) for status in sorted(set(statuses))},
         "resident_mib": list(map(round, resident)),
     }

@@ -107,9 +107,9 @@ class Slots:
         padded = np.pad(ids, (0, self._chunk - len(ids)), constant_values=_PADDING)
         hidden, cache = self._read(self._parameters, padded[None], cache)
         self._keep(owner, _Prompt(unread[len(ids) :], scored, cache))
-        return (
-            list(np.asarray(self._logits(self._parameters, hidden))[: len(ids)]) if scored else []
-        )
+        if not scored:
+            return []
+        return list(np.asarray(self._logits(self._parameters, hidden))[: len(ids)])
 
     def release(self, owner: Hashable) -> None:
         self._prompts.pop(owner, None)
@@ -118,7 +118,7 @@ class Slots:
             self._filled[self._slots.pop(owner)] = self._capacity
 
     def step(self, tokens: Mapping[Hashable, int]) -> list[np.ndarray]:
-        """Gives every sequence that is read its next token, and returns the logits that follow."""
+        """Gives every sequence past its prompt a token, and returns the logits that follow."""
         if len(tokens) == 1:
             ((owner, token),) = tokens.items()
             if owner in self._slots:
