@@ -117,7 +117,7 @@ class Slots:
         if owner in self._slots:
             self._filled[self._slots.pop(owner)] = self._capacity
 
-    def step(self, tokens: Mapping[Hashable, int]) -> list[np.ndarray]:
+    def step(self, tokens: Mapping[Any, int]) -> list[np.ndarray]:
         """Gives every sequence past its prompt a token, and returns the logits that follow."""
         if len(tokens) == 1:
             ((owner, token),) = tokens.items()
