@@ -18,7 +18,7 @@ from longloom.datasets.pairs import open_pairs
 from longloom.datasets.qa.chats import USER
 from longloom.datasets.qa.files import PairReading
 from longloom.gpt2_qa.load import PairModel
-from longloom.gpt2_qa.metrics import plain
+from longloom.gpt2_qa.metrics import plain, words
 from longloom.gpt2_qa.reranking import CANDIDATES, Reranker
 from longloom.gpt2_qa.sentences import SentenceEncoder, unit
 
@@ -34,7 +34,7 @@ CHOICE_FLAGS = [
         "rerank", bool, "Let the trained model decide among stored answers that are close.", False
     ),
 ]
-_RANKED = 5
+_RANKED, _FEWEST_WORDS = 5, 6
 _CLOSE, _SIMILARITY_PER_NAT = 0.15, 0.005
 
 
@@ -80,7 +80,8 @@ class Choices:
         names = [encoder] if isinstance(encoder, str) else encoder
         require(names, "Choices need at least one encoder.")
         self._encoders = [SentenceEncoder(name, model.mesh) for name in names]
-        self._keys = np.hstack([_keys(encoder, pairs) for encoder in self._encoders])
+        telling = [_telling(*pair) for pair in pairs]
+        self._keys = np.hstack([_keys(encoder, telling) for encoder in self._encoders])
         self._answers, self._owners = np.unique(
             np.array([answer for _, answer in pairs], object), return_inverse=True
         )
@@ -140,13 +141,20 @@ def _stored_pairs(source: PathLike, reading: PairReading, sides: slice) -> list[
     return pairs
 
 
-def _keys(encoder: SentenceEncoder, pairs: list[Sequence[str]]) -> np.ndarray:
-    """A pair points halfway between its question and its answer, which beats either alone."""
+def _telling(question: str, answer: str) -> list[str]:
+    """Returns the texts that say what a pair is about. `Yes, you can.` or `9:30` would mislead."""
+    if not question:
+        return [answer]
+    return [question, answer] if len(words(answer)) >= _FEWEST_WORDS else [question]
+
+
+def _keys(encoder: SentenceEncoder, rows: list[list[str]]) -> np.ndarray:
+    """A row points halfway between its texts, which beats either alone."""
 
     def write(folder: Path) -> None:
-        texts = sorted({text for pair in pairs for text in pair if text})
+        texts = sorted({text for row in rows for text in row})
         vectors = dict(zip(texts, encoder.vectors(texts), strict=True))
-        sums = [sum(vectors[text] for text in pair if text) for pair in pairs]
+        sums = [sum(vectors[text] for text in row) for row in rows]
         np.save(folder / "keys.npy", unit(np.array(sums)))
 
-    return np.load(cached_folder("choices", [encoder.fingerprint.whole, pairs], write) / "keys.npy")
+    return np.load(cached_folder("choices", [encoder.fingerprint.whole, rows], write) / "keys.npy")

@@ -35,8 +35,12 @@ def plain(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
+def words(text: str) -> list[str]:
+    return _TOKEN.findall(text)
+
+
 def _f1(answer: str, reference: str) -> float:
-    ours, theirs = (collections.Counter(_TOKEN.findall(text)) for text in (answer, reference))
+    ours, theirs = (collections.Counter(words(text)) for text in (answer, reference))
     if not (ours and theirs):
         return float(answer == reference)
     return 2 * (ours & theirs).total() / (ours.total() + theirs.total())

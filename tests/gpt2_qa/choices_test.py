@@ -51,15 +51,20 @@ def test_mpnet_agrees_alone_and_in_batches(folder, model):
     np.testing.assert_allclose(encoder.vectors(TEXTS[-1:]), theirs[-1:], atol=1e-5)
 
 
-def test_each_answer_is_ranked_once_by_its_nearest_pair(folder, model):
+def test_each_answer_is_ranked_once_by_its_nearest_pair_or_if_short_by_its_question(
+    folder, model, tmp_path
+):
     theirs, options = np.load(folder / "theirs.npy"), {"encoder": str(folder / "encoder")}
-    along, weft, gap, woof = unit(theirs[:8].reshape(4, 2, -1).sum(axis=1)) @ theirs[8]
-    expected = sorted([(along, "along."), (max(weft, woof), "across."), (gap, "the gap.")])[::-1]
-    choices = Choices(model, folder / "pairs.jsonl", threshold=-1, **options)
+    long = TEXTS[-1].strip()
+    pairs = write_pairs(tmp_path / "pairs.jsonl", [("warp?", long), *PAIRS[1:]])
+    weft, shed, woof = theirs[2:8:2] @ theirs[8]
+    warp = unit(theirs[0] + theirs[-1]) @ theirs[8]
+    expected = sorted([(warp, long), (max(weft, woof), "across."), (shed, "the gap.")])[::-1]
+    choices = Choices(model, pairs, threshold=-1, **options)
     choice = choices.choose("which way?")
     assert choice.ranking == [(text, pytest.approx(x, abs=1e-3)) for x, text in expected]
     assert choice.text == expected[0][1] and choices.choose(" ").text is None
-    stricter = Choices(model, folder / "pairs.jsonl", threshold=expected[0][0] + 0.002, **options)
+    stricter = Choices(model, pairs, threshold=expected[0][0] + 0.002, **options)
     assert stricter.choose("which way?").text is None
     assert (stricter.choose(" Shed? ").text, stricter.choose("shed?").confidence) == ("the gap.", 1)
 
