@@ -6,7 +6,7 @@ from longloom.common.base.files import PathLike
 from longloom.common.base.flags import Flag, Flags, write_result
 from longloom.common.base.settings import Settings
 from longloom.common.cli.family import Arguments, Family
-from longloom.common.cli.train import next_command
+from longloom.common.cli.train import best_score, next_command
 from longloom.common.runs.run_folder import RunFolder
 from longloom.common.training.loop import Outcome
 from longloom.common.training.pretrained import Pretrained
@@ -77,7 +77,7 @@ def _arguments(flags: Flags, config: Gpt2Config) -> Arguments:
 
 def _conclude(outcome: Outcome) -> None:
     name = "Held-out loss" if outcome.held_out else "Loss on the training pairs"
-    write_result(f"{name}: {outcome.dev['loss']:.3f}\n")
+    write_result(best_score(outcome, name, "loss"))
     if outcome.task.dev.store.shards.tokenizer.has_text:
         print_review(review(outcome.task, RunFolder(outcome.workdir)))
     write_result(next_command(FAMILY, "generate", outcome, "--prompt 'Your question'"))

@@ -8,9 +8,7 @@ from longloom.common.base.files import PathLike
 from longloom.common.base.flags import Flag, Flags, write_result
 from longloom.common.base.settings import Settings
 from longloom.common.cli.family import Arguments, Family
-from longloom.common.cli.train import next_command
-from longloom.common.runs.metrics import METRICS_FILE, read_rows
-from longloom.common.runs.run_folder import RunFolder
+from longloom.common.cli.train import best_evaluation, next_command
 from longloom.common.training.loop import Outcome
 from longloom.common.training.pretrained import Pretrained, open_run
 from longloom.tagger.compat import flags as compat
@@ -50,9 +48,7 @@ def _arguments(flags: Flags, config: TaggerConfig) -> Arguments:
 
 
 def _print_best(outcome: Outcome) -> None:
-    step = RunFolder(outcome.workdir).checkpoints.find("best")
-    rows = [row for row in read_rows(outcome.workdir / METRICS_FILE) if row["split"] == "dev"]
-    best = next((row for row in rows if row["step"] == step), outcome.dev)
+    step, best = best_evaluation(outcome)
     shown = (f"{name} {best[name]:.2f}" for name in DEV_METRICS if name in best)
     data = "Held out" if outcome.held_out else "On the training data"
     write_result(f"{data} at step {step}, the best: {', '.join(shown)}\n")

@@ -20,7 +20,8 @@ from longloom.common.language.network import DEFAULT_TOKENS
 from longloom.common.language.sampling import Sampling
 from longloom.common.parallel.meshes import describe_mesh
 from longloom.common.parallel.processes import PROCESS_FLAGS, leads
-from longloom.common.runs.metrics import add_sample
+from longloom.common.runs.metrics import METRICS_FILE, add_sample, read_rows
+from longloom.common.runs.run_folder import RunFolder
 from longloom.common.training.config import Config, with_implied
 from longloom.common.training.loop import Outcome, training_mesh
 from longloom.common.training.memory import step_bytes
@@ -114,6 +115,20 @@ def next_command(family: str, tool: str, outcome: Outcome, arguments: str) -> st
     return f"\nNext:\n  {command(family, tool)} --workdir {workdir} {arguments}\n"
 
 
+def best_evaluation(outcome: Outcome) -> tuple[int, dict[str, float]]:
+    """Returns the step and the metrics of the checkpoint that the other tools will use."""
+    step = RunFolder(outcome.workdir).checkpoints.find("best")
+    rows = read_rows(outcome.workdir / METRICS_FILE)
+    found = ((step, row) for row in rows if (row["split"], row["step"]) == ("dev", step))
+    return next(found, (outcome.step, outcome.dev))
+
+
+def best_score(outcome: Outcome, title: str, metric: str) -> str:
+    step, metrics = best_evaluation(outcome)
+    where = "" if step == outcome.step else f" at step {step}, the best"
+    return f"{title}{where}: {metrics[metric]:.3f}\n"
+
+
 def _suited(family: Family[Config], flags: Flags, config: Config) -> tuple[Config, Hardware]:
     """On an accelerator, what the flags leave open is chosen for it."""
     hardware = Hardware.from_flags(flags, family.float16)
@@ -163,11 +178,11 @@ def _print_dry_run(task: Task, hardware: Hardware) -> None:
 
 def _print_sample(family: Family[Any], outcome: Outcome, hardware: Hardware) -> None:
     """Ends a language model's run with its score, a sample and the command to run next."""
-    write_result(f"Held-out bits per byte: {outcome.dev['bits_per_byte']:.3f}\n")
+    write_result(best_score(outcome, "Held-out bits per byte", "bits_per_byte"))
     yardsticks = [f"{name} {outcome.dev[name]:.3f}" for name in COMPRESSORS if name in outcome.dev]
     if yardsticks:
         write_result(f"On the same text: {', '.join(yardsticks)}. Lower is better.\n")
-    model = family.load(outcome.workdir, checkpoint="last", hardware=hardware)
+    model = family.load(outcome.workdir, hardware=hardware)
     if not model.tokenizer.has_text:
         return
     longest = model.position_limit if model.matching else model.trained_length
@@ -181,6 +196,6 @@ def _print_sample(family: Family[Any], outcome: Outcome, hardware: Hardware) -> 
     if excerpt:
         title = f"Sample: held-out text, which the model continues after {_JOINT}"
         sample = f"{excerpt[-_SHOWN_CHARACTERS:]}{_JOINT}{sample}"
-    add_sample(outcome.workdir, outcome.step, "sample", sample)
+    add_sample(outcome.workdir, model.step, "sample", sample)
     write_result(f"\n{title}\n{sample}\n")
     write_result(next_command(family.name, "generate", outcome, "--prompt 'The '"))

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from longloom.common.training.task import Task
 from longloom.htrans.load import load
 from longloom.htrans.presets import preset
 from longloom.htrans.train import train
@@ -48,6 +49,18 @@ def test_ten_steps_and_ten_more_equal_twenty_whatever_is_evaluated_between(
     assert [row["loss"] for row in logged(tmp_path)] == [row["loss"] for row in logged(run)]
     resumed, whole = (load(folder, checkpoint="last").parameters for folder in (tmp_path, run))
     np.testing.assert_equal(resumed, whole)
+
+
+def test_the_closing_score_and_sample_are_those_of_the_best_checkpoint(
+    tool, text, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(Task, "error", lambda _, dev: -dev["loss"])
+    flags = "--train", text, "--workdir", tmp_path, "--steps=6", "--eval_every=3"
+    out = tool("htrans.train", *TINY, *flags).out
+    best, last = (f"{row['bits_per_byte']:.3f}" for row in logged(tmp_path, "dev"))
+    assert best != last and f"bits per byte at step 3, the best: {best}\n" in out
+    sample = json.loads((tmp_path / "samples.jsonl").read_text().splitlines()[-1])
+    assert sample["step"] == load(tmp_path).step == 3
 
 
 def test_summaries(run):
