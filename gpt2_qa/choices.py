@@ -2,14 +2,13 @@
 
 import dataclasses
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from longloom.common.base.buckets import locate
 from longloom.common.base.errors import require
-from longloom.common.base.files import PathLike, cached_folder
+from longloom.common.base.files import PathLike
 from longloom.common.base.flags import Flag, Flags
 from longloom.common.base.tables import suffix_of
 from longloom.common.base.text import TextReader
@@ -17,10 +16,11 @@ from longloom.common.language.network import Prompt
 from longloom.datasets.pairs import open_pairs
 from longloom.datasets.qa.chats import USER
 from longloom.datasets.qa.files import PairReading
+from longloom.gpt2_qa.keys import detail_keys, key_vectors, pair_key
 from longloom.gpt2_qa.load import PairModel
-from longloom.gpt2_qa.metrics import plain, words
+from longloom.gpt2_qa.metrics import plain
 from longloom.gpt2_qa.reranking import CANDIDATES, Reranker
-from longloom.gpt2_qa.sentences import SentenceEncoder, unit
+from longloom.gpt2_qa.sentences import SentenceEncoder
 
 ENCODERS = ("sentence-transformers/all-mpnet-base-v2", "mixedbread-ai/mxbai-embed-large-v1")
 """They are about equally good, but make different mistakes."""
@@ -34,14 +34,14 @@ CHOICE_FLAGS = [
         "rerank", bool, "Let the trained model decide among stored answers that are close.", False
     ),
 ]
-_RANKED, _FEWEST_WORDS = 5, 6
+_RANKED = 5
 _CLOSE, _SIMILARITY_PER_NAT = 0.15, 0.005
 
 
 class Ranked(NamedTuple):
     text: str
     confidence: float
-    """The encoders' mean cosine between the question and the stored pair. It is no probability."""
+    """The encoders' mean cosine between the question and the nearest key. It is no probability."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,10 +80,10 @@ class Choices:
         names = [encoder] if isinstance(encoder, str) else encoder
         require(names, "Choices need at least one encoder.")
         self._encoders = [SentenceEncoder(name, model.mesh) for name in names]
-        telling = [_telling(*pair) for pair in pairs]
-        self._keys = np.hstack([_keys(encoder, telling) for encoder in self._encoders])
+        keys = [*(pair_key(*pair) for pair in pairs), *detail_keys(pairs)]
+        self._keys = np.hstack([key_vectors(encoder, keys) for encoder in self._encoders])
         self._answers, self._owners = np.unique(
-            np.array([answer for _, answer in pairs], object), return_inverse=True
+            np.array([key.answer for key in keys], object), return_inverse=True
         )
         self._known: dict[str, list[int]] = {}
         for number, (question, _) in enumerate(pairs):
@@ -139,22 +139,3 @@ def _stored_pairs(source: PathLike, reading: PairReading, sides: slice) -> list[
     pairs: list[Sequence[str]] = [("", line) for line in lines if line]
     require(pairs, f"--choices {source} is empty. Write one answer on each line.")
     return pairs
-
-
-def _telling(question: str, answer: str) -> list[str]:
-    """Returns the texts that say what a pair is about. `Yes, you can.` or `9:30` would mislead."""
-    if not question:
-        return [answer]
-    return [question, answer] if len(words(answer)) >= _FEWEST_WORDS else [question]
-
-
-def _keys(encoder: SentenceEncoder, rows: list[list[str]]) -> np.ndarray:
-    """A row points halfway between its texts, which beats either alone."""
-
-    def write(folder: Path) -> None:
-        texts = sorted({text for row in rows for text in row})
-        vectors = dict(zip(texts, encoder.vectors(texts), strict=True))
-        sums = [sum(vectors[text] for text in row) for row in rows]
-        np.save(folder / "keys.npy", unit(np.array(sums)))
-
-    return np.load(cached_folder("choices", [encoder.fingerprint.whole, rows], write) / "keys.npy")

@@ -69,6 +69,32 @@ def test_each_answer_is_ranked_once_by_its_nearest_pair_or_if_short_by_its_quest
     assert (stricter.choose(" Shed? ").text, stricter.choose("shed?").confidence) == ("the gap.", 1)
 
 
+def test_a_detail_is_found_by_its_sentence_and_a_shared_one_is_not(
+    folder, model, tmp_path, monkeypatch
+):
+    first, second, other, shared = (
+        "The warp runs along the loom.",
+        "経糸は千二百本あります。",
+        "The weft runs across the loom.",
+        "Do ask us if in doubt.",
+    )
+    long = f"Yes. {first} {second}{shared}"
+    pairs = write_pairs(
+        tmp_path / "pairs.jsonl", [("warp?", long), ("weft?", f"{other}\n{shared}")]
+    )
+    axes = {}  # Each text is at right angles to all others.
+    monkeypatch.setattr(
+        SentenceEncoder,
+        "vectors",
+        lambda _, texts: np.eye(16)[[axes.setdefault(text, len(axes)) for text in texts]],
+    )
+    choices = Choices(model, pairs, encoder=str(folder / "encoder"))
+    for sentence in (first, second):
+        assert choices.choose(sentence).ranking[0] == (long, pytest.approx(2 / 5**0.5, abs=1e-4))
+    assert choices.choose(other).text.startswith(other)
+    assert choices.choose(shared).confidence == choices.choose("Yes.").confidence == 0
+
+
 def test_the_confidence_is_the_mean_over_the_encoders(tool, folder, model, flags, tmp_path):
     other = shutil.copytree(folder / "encoder", tmp_path / "other")
     (other / "1_Pooling").mkdir()
