@@ -6,7 +6,12 @@ import unicodedata
 from collections.abc import Collection, Mapping
 from typing import Self
 
+_DIRECTIONS = "\u061c\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"
+INVISIBLE = "\u00ad\u200b\u2060" + _DIRECTIONS
+"""Hints for where to break a line, and in which direction to write. They spell nothing."""
 _PLAIN_TWINS = {
+    **dict.fromkeys(INVISIBLE, ""),
+    **{mark: unicodedata.normalize("NFKC", mark) for mark in "\ufb00\ufb01\ufb02\ufb03\ufb04"},
     **dict.fromkeys("\u2018\u2019\u201a\u201b\u2039\u203a\u02bc\u2032\u00b4", "'"),
     **dict.fromkeys("\u201c\u201d\u201e\u201f\u00ab\u00bb\u2033", '"'),
     **dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2015\u2212", "-"),
@@ -14,7 +19,7 @@ _PLAIN_TWINS = {
     "\u2026": "...",
     "\u0149": "'n",
 }
-"""Typographic apostrophes, quotes, dashes and spaces, and what a keyboard has for them."""
+"""Typographic marks, and what a keyboard has for them."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,7 +12,7 @@ from jaxtyping import Bool, Int
 
 from longloom.common.base.formats import Record
 from longloom.tagger.lemmas.edit_scripts import EditScript
-from longloom.tagger.normalizer import Normalizer
+from longloom.tagger.normalizer import INVISIBLE, Normalizer
 
 CANDIDATES, NO_CANDIDATE = 16, -1
 _UNKNOWN_SCRIPT = 0
@@ -76,12 +76,14 @@ class Lemmatizer:
         }
 
     def spelling(self, typed: str) -> str:
-        """Typographic marks stay, unless training saw the form only with plain ones."""
+        """Visible typographic marks stay, unless training saw the form only with plain ones."""
         form = composed(typed)
         if form.isascii() or form.lower() in self._lemmas:
             return form
         plain = self._normalize(form)
-        return plain if plain.lower() in self._lemmas else form
+        if plain.lower() in self._lemmas:
+            return plain
+        return "".join(letter for letter in form if letter not in INVISIBLE) or form
 
     def look_up(self, form: str, upos: str) -> tuple[str, float] | None:
         """Returns the lemma and a confidence, if training always gave this word the same."""

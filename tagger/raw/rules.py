@@ -1,4 +1,4 @@
-"""Tokens that any language writes alike, and that a treebank may be too old or formal to show."""
+"""What any language writes alike, and that a treebank may be too old or formal to show."""
 
 from collections.abc import Iterator
 
@@ -15,8 +15,15 @@ _RULES = regex.compile(
         ]
     )
 )
+# Wrapping can put a dash or a number first in a line too, but then seldom before a capital.
+_LIST_ITEM = regex.compile(r"[\n\r][ \t]*+\K(?:[•‣◦▪●]|(?:[-*]|\d{1,2}[.)])[ \t]++\p{Lu})")
 
 
 def whole_tokens(text: str) -> Iterator[tuple[int, int]]:
     """Yields the spans of URLs, e-mail addresses, emoji, long dashes and ellipses."""
     return (found.span() for found in _RULES.finditer(text))
+
+
+def list_items(text: str) -> list[int]:
+    """Returns the places of the bullets and numbers that open a line."""
+    return [found.start() for found in _LIST_ITEM.finditer(text)]

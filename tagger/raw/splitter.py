@@ -41,7 +41,9 @@ class _Window(NamedTuple):
         units, spaces = cut(text)
         sizes = np.fromiter(map(len, units), int) + np.fromiter(map(len, spaces), int)
         starts = len(text) - np.cumsum(sizes[::-1])[::-1]
-        return cls(text, units, spaces, starts, gaps_of(spaces, is_spaced))
+        gaps, items = gaps_of(spaces, is_spaced), np.searchsorted(starts, rules.list_items(text))
+        gaps[items[items > 0] - 1] = PARAGRAPH
+        return cls(text, units, spaces, starts, gaps)
 
 
 class Splitter:
@@ -95,11 +97,10 @@ class Splitter:
         if self._orthography.has_spaces_in_words:
             is_spaced &= probs[:, INSIDE] < 0.9
         is_last &= is_end | is_spaced
-        for span in rules.whole_tokens(window.text):
-            first, stop = np.searchsorted(window.starts, span)
-            if first < stop:
-                is_end[first:stop], is_end[stop - 1], kinds[stop - 1] = False, True, TOKEN_END
-                is_end[first - 1] |= first > 0
+        for start, stop in rules.whole_tokens(window.text):
+            first, last = np.searchsorted(window.starts, [start, stop - 1], "right") - 1
+            is_end[first:last], is_end[last], kinds[last] = False, True, TOKEN_END
+            is_end[first - 1] |= first > 0
         is_end |= is_spaced | (window.gaps == PARAGRAPH)
         return np.where(is_end, kinds, INSIDE), is_last & is_end | (window.gaps == PARAGRAPH)
 

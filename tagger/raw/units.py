@@ -8,14 +8,15 @@ from typing import NamedTuple, Self
 import numpy as np
 import regex
 
-from longloom.tagger.normalizer import Normalizer
+from longloom.tagger.normalizer import INVISIBLE, Normalizer
 
 NO_GAP, SPACE, PARAGRAPH = range(3)
 SPACES = r"[\s\x1c-\x1f\ufeff]"
 
 # A grapheme cluster, such as a letter with its accents or a family of emoji, is never split.
-# The first choice is only a short cut.
-_UNIT = regex.compile(rf"([!-~](?=[ -~])|\p{{GCB=Prepend}}|(?!{SPACES})\X)({SPACES}*)")
+# Invisible marks join a neighbour. The first choice is only a short cut.
+_CLUSTER, _MARK = rf"(?:\p{{GCB=Prepend}}|(?!{SPACES})\X)", f"[{INVISIBLE}]"
+_UNIT = regex.compile(rf"([!-~](?=[ -~])|{_MARK}*{_CLUSTER}{_MARK}*)({SPACES}*)")
 _LINE_END = regex.compile(r"\r\n|[\n\r\x85\u2028]")
 _LONGEST_RUN = 24
 _GRADES = (1, 3, 10)

@@ -26,6 +26,10 @@ ODD_PARTS = [
     *(" ", "\t", "\n", "\r\n", "\n\n", "\r", "\u00a0", "\u2028", "\u2029", "\x0c", "\x1c", "\x85"),
     *(
         "\u0301",
+        "\u00ad",
+        "\u200e",
+        "\n• ",
+        "\n12. Ne",
         "\u200d",
         "\u0600",
         "\ufeff",
@@ -167,6 +171,24 @@ def test_how_the_text_arrives_makes_no_difference(tagger, odd, size):
 def test_hard_wrapped_lines_are_read_as_spaces(tagger):
     wrapped = "\r\n\r\n".join("\r\n".join(textwrap.wrap(x, 23)) for x in TEXT.split("\n\n"))
     assert forms(tagger.annotate(wrapped)) == forms(tagger.annotate(TEXT))
+
+
+@pytest.mark.parametrize("mark", ["-", " *", "•", "12.", "3)"])
+def test_an_item_of_a_list_is_a_paragraph(tagger, mark):
+    items = [f"{mark} {text}" for text in ("Ne biga", "Ne mima\n- pemot do giba", "Piga")]
+    found = tagger.annotate("\n".join(items))
+    assert forms(found) == forms(tagger.annotate("\n\n".join(items)))
+    assert sum(sentence.starts_paragraph for sentence in found) == len(items)
+
+
+@pytest.mark.parametrize("mark", ["\u00ad", "\u200b", "\u200e"])
+def test_an_invisible_mark_stays_in_its_form_and_changes_nothing_else(tagger, mark):
+    text = "Ne bi_gas pemot _https://a.example/b_, ne zu_zus_?"
+    marked, plain = (tagger.annotate(text.replace("_", x))[0].words for x in (mark, ""))
+    assert "".join(word.form for word in marked) == text.replace("_", mark).replace(" ", "")
+    assert [word.form.replace(mark, "") for word in marked] == [word.form for word in plain]
+    for name in ("lemma", "upos", "feats", "head"):
+        assert [getattr(x, name) for x in marked] == [getattr(x, name) for x in plain]
 
 
 def test_addresses_and_emoji_are_whole_tokens(tagger):

@@ -56,6 +56,7 @@ def test_a_new_run_on_curly_quotes_learns_them_as_plain(tool):
     assert are_twins("new", "“", '"')
     assert are_twins("new", "\u2019n", "'n")
     assert not are_twins("new", "\u2019n", '"')
+    assert are_twins("new", "\ufb01n", "fin")
 
 
 def test_the_fingerprint_is_that_of_the_whole_json():
