@@ -1,7 +1,7 @@
 """Answers that are never invented: the stored one that is nearest to a question, or none."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -96,6 +96,11 @@ class Choices:
         if self._reranker:
             self._reranker.warm_up()
 
+    def count_missing(self, references: Iterable[Sequence[str]]) -> int:
+        """Returns how many questions have none of their right answers among those stored."""
+        stored = set(map(plain, self._answers))
+        return sum(stored.isdisjoint(map(plain, own)) for own in references)
+
     def choose(self, prompt: Prompt) -> Choice:
         """Of a conversation, only the user's last turn counts."""
         asked = [prompt] if isinstance(prompt, str) else [x.text for x in prompt if x.role == USER]
@@ -123,6 +128,17 @@ class Choices:
         nats = self._reranker.nats(question, [ranked.text for ranked in close])
         scores = [ranked.confidence for ranked in close] - _SIMILARITY_PER_NAT * nats
         return [close[i] for i in np.argsort(-scores, kind="stable")] + ranking[len(close) :]
+
+
+def wants_choices(flags: Flags) -> bool:
+    """Refuses a flag that would seem to hold invention back, and do nothing."""
+    usual = {flag.name: flag.default for flag in CHOICE_FLAGS} | {"encoder": list(ENCODERS)}
+    changed = [f"--{name}" for name, default in usual.items() if flags.get(name) != default]
+    require(
+        flags.choices is not None or not changed,
+        f"Without --choices the model answers freely, and has no use for {', '.join(changed)}.",
+    )
+    return flags.choices is not None
 
 
 def choices_from_flags(model: PairModel, flags: Flags) -> Choices:

@@ -22,7 +22,7 @@ from longloom.common.language.sampling import Sampling
 from longloom.datasets.pairs import open_pairs
 from longloom.datasets.qa.files import PairReading
 from longloom.gpt2_qa.chats import Turns
-from longloom.gpt2_qa.choices import Choices, choices_from_flags
+from longloom.gpt2_qa.choices import Choices, choices_from_flags, wants_choices
 from longloom.gpt2_qa.examples import Examples, directed, references_of
 from longloom.gpt2_qa.family import GPT2_QA
 from longloom.gpt2_qa.generate import ANSWERING_FLAGS
@@ -56,6 +56,11 @@ def evaluate(
     references = references_of(directed(store, model.config))
     records: dict[Turns, dict[str, Any]]
     if choices:
+        if missing := choices.count_missing(references.values()):
+            log.warning(
+                f"{data}: {missing:,} of {len(references):,} questions expect an answer that is "
+                "not among the choices, so they count as wrong."
+            )
         records = {prompt: choices.choose(prompt).record(fallback="") for prompt in references}
     else:
         answered = _answer(model, list(references), max_tokens, sampling, batch_size)
@@ -110,7 +115,7 @@ def _arguments(flags: Flags) -> Arguments:
 
 
 def _with_choices(model: PairModel, data: PathLike, flags: Flags, **options: Any) -> Any:
-    choices = None if flags.choices is None else choices_from_flags(model, flags)
+    choices = choices_from_flags(model, flags) if wants_choices(flags) else None
     return evaluate(model, data, choices=choices, **options)
 
 

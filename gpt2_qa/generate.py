@@ -7,6 +7,7 @@ longloom gpt2_qa generate --workdir runs/faq --choices faq.csv --jsonl < questio
 import re
 import sys
 from collections.abc import Callable
+from typing import Any
 
 from longloom.common.base.errors import require
 from longloom.common.base.flags import Flag, Flags, write_json, write_result
@@ -15,13 +16,14 @@ from longloom.common.cli.generate import (
     DRAFT_FLAG,
     Printer,
     read_prompts,
+    reads_lines,
     run_generate,
     sampling_from_flags,
 )
 from longloom.common.language.generation import Continuer, Piece
 from longloom.datasets.qa.chats import ASSISTANT, USER, Turn
 from longloom.datasets.qa.files import READING_FLAGS
-from longloom.gpt2_qa.choices import CHOICE_FLAGS, choices_from_flags
+from longloom.gpt2_qa.choices import CHOICE_FLAGS, choices_from_flags, wants_choices
 from longloom.gpt2_qa.family import GPT2_QA
 from longloom.gpt2_qa.load import PairModel
 
@@ -49,43 +51,52 @@ def without_repeats(text: str) -> str:
 
 
 class _AnswerPrinter(Printer):
+    def __init__(self, flags: Flags):
+        super().__init__(flags)
+        self._warns_of_breaks = reads_lines(flags) and not sys.stdin.isatty()
+
     def __call__(self, piece: Piece) -> None:
         if piece.whole is None:
             return
         text = without_repeats(piece.whole) if self.flags.drop_repeats else piece.whole
+        self.write({"prompt": piece.prompt, "text": text})
+
+    def write(self, record: dict[str, Any]) -> None:
         if self.flags.jsonl:
-            write_json({"prompt": piece.prompt, "text": text})
-        else:
-            write_result(f"{text}\n")
+            write_json(record)
+            return
+        if self._warns_of_breaks and "\n" in record["text"]:
+            log.warning(
+                "An answer has line breaks, so lines no longer match questions: use --jsonl."
+            )
+            self._warns_of_breaks = False
+        write_result(f"{record['text']}\n")
 
 
 def _chat(model: PairModel, flags: Flags) -> None:
     require(not model.config.data.plain, f"--chat: {flags.workdir} only continues text.")
-    if flags.prompt is None and flags.prompt_file is None and sys.stdin.isatty():
+    if reads_lines(flags) and sys.stdin.isatty():
         log.info("Type a line, and then Enter. Ctrl-D ends the conversation.")
     continuer, turns = Continuer(model, sampling_from_flags(flags)), list[Turn]()
+    printer = _AnswerPrinter(flags)
     for line in filter(str.strip, read_prompts(flags)):
         turns.append(Turn(USER, line))
         for piece in continuer([turns], max_tokens=flags.max_tokens):
             if flags.jsonl or flags.drop_repeats:
-                _AnswerPrinter(flags)(piece._replace(prompt=line))
+                printer(piece._replace(prompt=line))
             else:
                 write_result(piece.text if piece.whole is None else f"{piece.text}\n")
         turns.append(Turn(ASSISTANT, piece.whole or ""))
 
 
 def _choose(model: PairModel, flags: Flags) -> None:
-    choices = choices_from_flags(model, flags)
+    choices, printer = choices_from_flags(model, flags), _AnswerPrinter(flags)
     for prompt in read_prompts(flags):
-        record = choices.choose(prompt).record(flags.fallback)
-        if flags.jsonl:
-            write_json({"prompt": prompt, **record})
-        else:
-            write_result(f"{record['text']}\n")
+        printer.write({"prompt": prompt, **choices.choose(prompt).record(flags.fallback)})
 
 
 def _mode(flags: Flags) -> Callable[[PairModel, Flags], None] | None:
-    if flags.choices is None and not flags.chat:
+    if not (wants_choices(flags) or flags.chat):
         return None
     require(
         flags.samples == 1 and flags.context is None,

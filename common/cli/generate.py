@@ -81,7 +81,7 @@ def run_generate(
             act(model, flags)
             return
         batch_size = flags.batch_size
-        if flags.prompt is None and flags.prompt_file is None and sys.stdin.isatty():
+        if reads_lines(flags) and sys.stdin.isatty():
             batch_size = min(batch_size, flags.samples)  # An answer waits for no second prompt.
         generate(
             model,
@@ -111,6 +111,11 @@ def sampling_from_flags(flags: Flags) -> Sampling:
         min_tokens=flags.get("min_tokens"),
         draft_tokens=flags.get("draft_tokens", 0),
     )
+
+
+def reads_lines(flags: Flags) -> bool:
+    """Whether the prompts are the lines of standard input."""
+    return flags.prompt is None and flags.prompt_file is None
 
 
 def read_prompts(flags: Flags) -> Iterable[str]:

@@ -143,3 +143,20 @@ def test_the_tools_give_stored_answers_or_abstain(tool, folder, flags, tmp_path)
         assert (chosen.message.content, chosen.confidence) == ("the gap.", 1)
         (chunk,) = client.completions.create(model="any", prompt="what else?", stream=True)
         assert (chunk.choices[0].text, chunk.choices[0].abstained) == ("Ask us.", True)
+
+
+def test_a_flag_for_choices_is_refused_without_them(tool, folder):
+    run = "--workdir", folder / "run"
+    tool("gpt2_qa.generate", *run, "--threshold=0.9").refused("--choices", "--threshold")
+    tool("gpt2_qa.serve", *run, "--port=0", "--fallback=No.").refused("--choices", "--fallback")
+    tool("gpt2_qa.evaluate", *run, "--data=a.csv", "--encoder=a").refused("--choices", "--encoder")
+
+
+def test_line_breaks_and_answers_that_are_not_stored_draw_a_warning(tool, folder, tmp_path):
+    pairs = write_pairs(tmp_path / "pairs.jsonl", [("warp?", "along\nit."), PAIRS[1]])
+    flags = "--workdir", folder / "run", "--choices", pairs, "--encoder", folder / "encoder"
+    assert tool("gpt2_qa.generate", *flags, stdin=b"warp?\nwarp?\n").err.count("--jsonl") == 1
+    assert "--jsonl" not in tool("gpt2_qa.generate", *flags, stdin=b"weft?\n").err
+    assert "not among" not in tool("gpt2_qa.evaluate", *flags, "--data", pairs).err
+    others = "--data", folder / "pairs.jsonl"
+    assert "2 of 4 questions expect" in tool("gpt2_qa.evaluate", *flags, *others).err
