@@ -165,6 +165,11 @@ def test_a_mistake_is_an_error_that_the_client_knows(client, options, status, wo
     assert caught.value.status_code == status and caught.value.type == "invalid_request_error"
 
 
+def test_an_unknown_route_names_the_known_ones(client):
+    with pytest.raises(openai.NotFoundError, match="/v1/models, /v1/completions, /v1/chat/"):
+        client.responses.create(model="any", input="warp?")
+
+
 @pytest.mark.parametrize(
     "body", [b"", b"{", b"[]", b"\xff", b"[" * 4000, b'{"prompt": "\\ud800"}', {"prompt": [10**30]}]
 )

@@ -165,7 +165,8 @@ def _json(record: object, status: int = 200) -> Response:
 
 async def _error(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
-        error = ApiError(error.status_code, f"{error.detail}.")
+        routes = ", ".join(route.path for route in request.app.routes if "{" not in route.path)
+        error = ApiError(error.status_code, f"{error.detail}. The routes are {routes}.")
     elif not isinstance(error, ApiError):
         error = ApiError(400, str(error))
     return _json(error.body, error.status)
