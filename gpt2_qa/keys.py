@@ -32,7 +32,8 @@ def pair_key(question: str, answer: str) -> Key:
 def detail_keys(pairs: Sequence[Sequence[str]]) -> list[Key]:
     """One fact is lost in the vector of a paragraph, so each of its sentences gets a key too.
 
-    A sentence that several answers have, such as a closing courtesy, points to none of them.
+    In it, the sentence counts twice as much as the question. A sentence that several answers have,
+    such as a closing courtesy, points to none of them.
     """
     sentences = {answer: _sentences(answer) for _, answer in pairs}
     counts = collections.Counter(text for own in sentences.values() for text in own)
