@@ -27,7 +27,7 @@ ENCODERS = ("sentence-transformers/all-mpnet-base-v2", "mixedbread-ai/mxbai-embe
 THRESHOLD, FALLBACK = 0.42, "I don't know."
 CHOICE_FLAGS = [
     Flag("choices", str, "Give only answers from this table of pairs, or this .txt of answers."),
-    Flag("encoder", list, "What finds them: a Hub name or a folder. May be repeated.", ENCODERS),
+    Flag("encoder", list, "What finds them: a Hub name or a folder. May be repeated.", [*ENCODERS]),
     Flag("threshold", float, "The confidence below which no stored answer is given.", THRESHOLD),
     Flag("fallback", str, "What is said instead.", FALLBACK),
     Flag(
@@ -132,8 +132,7 @@ class Choices:
 
 def wants_choices(flags: Flags) -> bool:
     """Refuses a flag that would seem to hold invention back, and do nothing."""
-    usual = {flag.name: flag.default for flag in CHOICE_FLAGS} | {"encoder": list(ENCODERS)}
-    changed = [f"--{name}" for name, default in usual.items() if flags.get(name) != default]
+    changed = [f"--{flag.name}" for flag in CHOICE_FLAGS if flags.get(flag.name) != flag.default]
     require(
         flags.choices is not None or not changed,
         f"Without --choices the model answers freely, and has no use for {', '.join(changed)}.",
