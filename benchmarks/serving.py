@@ -12,6 +12,7 @@ import re
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -33,11 +34,16 @@ def chat(question: str, **options: Any) -> bytes:
     return json.dumps({"messages": [{"role": "user", "content": question}], **options}).encode()
 
 
-def post(port: int, body: bytes, leaves: bool = False) -> tuple[int, bytes]:
+@contextlib.contextmanager
+def asking(port: int, body: bytes) -> Iterator[http.client.HTTPResponse]:
     with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
         with contextlib.suppress(ConnectionError):  # A body that is too large is refused unread.
             connection.request("POST", "/v1/chat/completions", body)
-        response = connection.getresponse()
+        yield connection.getresponse()
+
+
+def post(port: int, body: bytes, leaves: bool = False) -> tuple[int, bytes]:
+    with asking(port, body) as response:
         return response.status, response.read(1 if leaves else None)
 
 
@@ -53,11 +59,8 @@ def answered(port: int, bodies: list[bytes], clients: int) -> tuple[list[str], f
 
 def longest_pause(port: int, question: str, prompt: str) -> tuple[int, float]:
     """Returns a prompt's tokens, and the most seconds that a stream stands still as it is read."""
-    connection = http.client.HTTPConnection("127.0.0.1", port)
-    with contextlib.closing(connection), ThreadPoolExecutor(1) as pool:
-        body = chat(question, stream=True, **_LONG | {"max_tokens": 150})
-        connection.request("POST", "/v1/chat/completions", body)
-        stream = connection.getresponse()
+    body = chat(question, stream=True, **_LONG | {"max_tokens": 150})
+    with asking(port, body) as stream, ThreadPoolExecutor(1) as pool:
         stream.readline()  # The answer is under way.
         other = pool.submit(post, port, chat(prompt, max_tokens=1))
         times = [time.perf_counter(), *(time.perf_counter() for _ in stream)]
