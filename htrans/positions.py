@@ -9,16 +9,11 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
+from longloom.common.nn.distances import t5_buckets
 from longloom.htrans.config import ModelConfig
 
-_T5_BUCKETS, _T5_EXACT, _T5_FARTHEST = 32, 16, 128
+_T5_BUCKETS = 32
 _FOURIER_WAVES = 64
-
-
-def t5_buckets(distances: np.ndarray) -> np.ndarray:
-    spread = np.log(np.maximum(distances, 1) / _T5_EXACT) / np.log(_T5_FARTHEST / _T5_EXACT)
-    far = _T5_EXACT + np.floor((_T5_BUCKETS - _T5_EXACT) * spread).astype(int)
-    return np.where(distances < _T5_EXACT, distances, np.minimum(far, _T5_BUCKETS - 1))
 
 
 class DistanceBias(nnx.Module):
@@ -39,7 +34,7 @@ class DistanceBias(nnx.Module):
         window = self.config.window
         distances = np.arange(window + 1)
         if self.config.relative_positions == "t5":
-            return self.weights[...][t5_buckets(distances)].T
+            return self.weights[...][t5_buckets(distances, _T5_BUCKETS)].T
         lengths = (2 * window) ** (np.arange(_FOURIER_WAVES) / _FOURIER_WAVES)
         angles = np.pi * distances[:, None] / lengths
         return (jnp.asarray(np.hstack([np.cos(angles), -np.sin(angles)])) @ self.weights[...]).T

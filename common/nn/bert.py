@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Mapping
 
 import jax
-import numpy as np
 from jaxtyping import Array, Float, Int
 
+from longloom.common.nn.distances import two_way_buckets
 from longloom.common.nn.layers import attend, same_sentence, split_heads, upcast
 from longloom.common.nn.matrices import Matrix
 
@@ -14,8 +14,7 @@ Weights = Mapping[str, Array]
 Hidden = Float[Array, "row place width"]
 
 DISTANCES = "relative_attention_bias.weight"
-"""MPNet's bias for each bucket of distances and head, which all its layers share."""
-_FARTHEST = 128
+"""MPNet's or T5's bias for each bucket of distances and head, which all its layers share."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -33,7 +32,7 @@ class Bert:
         )
         bias = None
         if DISTANCES in weights:
-            bias = weights[DISTANCES].T[:, _buckets(x.shape[1], len(weights[DISTANCES]))]
+            bias = weights[DISTANCES].T[:, two_way_buckets(x.shape[1], len(weights[DISTANCES]))]
         attended = attend(q, k, v, same_sentence(sentences), bias=bias)
         x += _dense(weights, "attention.output.dense", attended)
         x = self._norm(weights, "attention.output.LayerNorm", x)
@@ -48,11 +47,3 @@ class Bert:
 def _dense(weights: Weights, name: str, x: Array) -> Array:
     rows = upcast(Matrix(weights[f"{name}.weight"]).multiply(x.reshape(-1, x.shape[-1])))
     return (rows + weights[f"{name}.bias"]).reshape(*x.shape[:-1], -1)
-
-
-def _buckets(length: int, count: int) -> Int[np.ndarray, "query key"]:
-    """Each direction has half: near distances one each, and far ones on a logarithmic scale."""
-    ahead, exact = np.arange(length) - np.arange(length)[:, None], count // 4
-    far = exact + exact * np.log2(np.maximum(abs(ahead), 1) / exact) / np.log2(_FARTHEST / exact)
-    own = np.where(abs(ahead) < exact, abs(ahead), np.minimum(far.astype(int), 2 * exact - 1))
-    return own + 2 * exact * (ahead > 0)

@@ -4,8 +4,8 @@ import jax
 import numpy as np
 import pytest
 
+from longloom.common.nn.distances import t5_buckets
 from longloom.common.nn.rngs import RowRngs
-from longloom.htrans.positions import t5_buckets
 from tests.htrans.small import WINDOW, build, read, tokens
 from tests.support.weights import largest_difference
 
@@ -15,7 +15,7 @@ T5_STARTS = [*range(17), 19, 21, 24, 27, 31, 35, 40, 46, 52, 59, 67, 77, 87, 99,
 def test_t5_buckets():
     distances = np.arange(600)
     expected = np.searchsorted(T5_STARTS, distances, side="right") - 1
-    np.testing.assert_array_equal(t5_buckets(distances), expected)
+    np.testing.assert_array_equal(t5_buckets(distances, 32), expected)
 
 
 def dense_layer(layer, x, window, meliad):
