@@ -51,7 +51,7 @@ def main(flags: Flags) -> None:
     command = sys.executable, "-P", "-m", "longloom.gpt2_qa.train", *words
     subprocess.run(command, stdout=sys.stderr, check=True)
     model = load(flags.workdir)
-    choices, reranking = Choices(model, faq), Choices(model, faq, rerank=True)
+    choices = Choices(model, faq)
     off_topic = (FAQS / f"{flags.faq}_off_topic.txt").read_text().splitlines()
     abstains = [choices.choose(question).text is None for question in off_topic]
     chosen = evaluate(model, reworded, choices=choices)
@@ -61,7 +61,6 @@ def main(flags: Flags) -> None:
         "seen": evaluate(model, faq)["exact_match"],
         "reworded": evaluate(model, reworded)["exact_match"],
         "reworded_with_choices": chosen["exact_match"],
-        "reworded_reranked": evaluate(model, reworded, choices=reranking)["exact_match"],
         "reworded_abstained": chosen["abstained"],
         "unrelated_abstained": 100 * statistics.fmean(abstains[:_UNRELATED]),
         "unanswered_abstained": 100 * statistics.fmean(abstains[_UNRELATED:]),

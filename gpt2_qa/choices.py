@@ -16,7 +16,7 @@ from longloom.common.language.network import Prompt
 from longloom.datasets.pairs import open_pairs
 from longloom.datasets.qa.chats import USER
 from longloom.datasets.qa.files import PairReading
-from longloom.gpt2_qa.keys import detail_keys, key_vectors, pair_key
+from longloom.gpt2_qa.keys import Key, detail_keys, key_vectors, pair_key
 from longloom.gpt2_qa.load import PairModel
 from longloom.gpt2_qa.metrics import plain
 from longloom.gpt2_qa.reranking import CANDIDATES, Reranker
@@ -24,24 +24,27 @@ from longloom.gpt2_qa.sentences import SentenceEncoder
 
 ENCODERS = ("sentence-transformers/all-mpnet-base-v2", "mixedbread-ai/mxbai-embed-large-v1")
 """They are about equally good, but make different mistakes."""
-THRESHOLD, FALLBACK = 0.42, "I don't know."
+RERANKER, NO_RERANKER = "google/flan-t5-large", "none"
+THRESHOLD, FALLBACK = 0.44, "I don't know."
 CHOICE_FLAGS = [
     Flag("choices", str, "Give only answers from this table of pairs, or this .txt of answers."),
     Flag("encoder", list, "What finds them: a Hub name or a folder. May be repeated.", [*ENCODERS]),
+    Flag(
+        "reranker",
+        str,
+        f"A Flan-T5 that judges the nearest, or `{NO_RERANKER}`. "
+        f"Default: {RERANKER}, unless you name an --encoder.",
+    ),
     Flag("threshold", float, "The confidence below which no stored answer is given.", THRESHOLD),
     Flag("fallback", str, "What is said instead.", FALLBACK),
-    Flag(
-        "rerank", bool, "Let the trained model decide among stored answers that are close.", False
-    ),
 ]
-_RANKED = 5
-_CLOSE, _SIMILARITY_PER_NAT = 0.15, 0.005
+_COSINE_PER_NAT = 0.05
 
 
 class Ranked(NamedTuple):
     text: str
     confidence: float
-    """The encoders' mean cosine between the question and the nearest key. It is no probability."""
+    """The encoders' mean cosine to the nearest key, moved by the reranker. It is no probability."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,8 +73,8 @@ class Choices:
         source: PathLike,
         *,
         encoder: str | Sequence[str] = ENCODERS,
+        reranker: str | None = None,
         threshold: float = THRESHOLD,
-        rerank: bool = False,
         reading: PairReading | None = None,
     ):
         require(-1 <= threshold <= 1, f"--threshold {threshold} must be from -1 to 1: a cosine.")
@@ -80,15 +83,14 @@ class Choices:
         names = [encoder] if isinstance(encoder, str) else encoder
         require(names, "Choices need at least one encoder.")
         self._encoders = [SentenceEncoder(name, model.mesh) for name in names]
-        keys = [*(pair_key(*pair) for pair in pairs), *detail_keys(pairs)]
-        self._keys = np.hstack([key_vectors(encoder, keys) for encoder in self._encoders])
-        self._answers, self._owners = np.unique(
-            np.array([key.answer for key in keys], object), return_inverse=True
-        )
+        if reranker is None:  # Other encoders may be for another language, or for speed.
+            reranker = RERANKER if tuple(names) == ENCODERS else NO_RERANKER
+        self._reranker = None if reranker == NO_RERANKER else Reranker(reranker, model.mesh)
+        self._keys = [*(pair_key(*pair) for pair in pairs), *detail_keys(pairs)]
+        self._vectors = np.hstack([key_vectors(encoder, self._keys) for encoder in self._encoders])
         self._known: dict[str, list[int]] = {}
         for number, (question, _) in enumerate(pairs):
             self._known.setdefault(plain(question), []).append(number)
-        self._reranker = Reranker(model) if rerank and model.step else None
 
     def warm_up(self) -> None:
         for encoder in self._encoders:
@@ -98,36 +100,36 @@ class Choices:
 
     def count_missing(self, references: Iterable[Sequence[str]]) -> int:
         """Returns how many questions have none of their right answers among those stored."""
-        stored = set(map(plain, self._answers))
+        stored = {plain(key.answer) for key in self._keys}
         return sum(stored.isdisjoint(map(plain, own)) for own in references)
 
     def choose(self, prompt: Prompt) -> Choice:
         """Of a conversation, only the user's last turn counts."""
         asked = [prompt] if isinstance(prompt, str) else [x.text for x in prompt if x.role == USER]
         question = asked[-1] if asked else ""
+        keys, confidences = self._nearest(question)
+        if self._reranker and question.strip() and plain(question) not in self._known:
+            confidences += _COSINE_PER_NAT * self._reranker.nats(question, [x.title for x in keys])
+        ranking = [
+            Ranked(keys[i].answer, round(float(confidences[i].clip(-1, 1)), 4))
+            for i in np.argsort(-confidences, kind="stable")
+        ]
+        abstains = ranking[0].confidence < self._threshold or not question.strip()
+        return Choice(None if abstains else ranking[0].text, ranking)
+
+    def _nearest(self, question: str) -> tuple[list[Key], np.ndarray]:
+        """Returns the nearest key of each of the nearest answers, and its cosine."""
         vectors = [encoder.vectors([question])[0] for encoder in self._encoders]
-        cosines = self._keys @ np.hstack(vectors) / len(vectors)
+        cosines = self._vectors @ np.hstack(vectors) / len(vectors)
         if question.strip():
             cosines[self._known.get(plain(question), [])] = 1
         else:
             cosines[:] = -1
-        confidences = np.full(len(self._answers), -1.0)
-        np.maximum.at(confidences, self._owners, cosines)
-        best = np.argsort(-confidences, kind="stable")[:_RANKED]
-        ranking = [Ranked(self._answers[i], round(float(confidences[i]), 4)) for i in best]
-        if ranking[0].confidence < self._threshold or not question.strip():
-            return Choice(None, ranking)
-        ranking = self._reranked(question, ranking)
-        return Choice(ranking[0].text, ranking)
-
-    def _reranked(self, question: str, ranking: list[Ranked]) -> list[Ranked]:
-        least = max(self._threshold, ranking[0].confidence - _CLOSE)
-        close = [ranked for ranked in ranking[:CANDIDATES] if ranked.confidence >= least]
-        if self._reranker is None or len(close) == 1 or ranking[0].confidence == 1:
-            return ranking
-        nats = self._reranker.nats(question, [ranked.text for ranked in close])
-        scores = [ranked.confidence for ranked in close] - _SIMILARITY_PER_NAT * nats
-        return [close[i] for i in np.argsort(-scores, kind="stable")] + ranking[len(close) :]
+        nearest: dict[str, int] = {}
+        for number in np.argsort(-cosines, kind="stable"):
+            nearest.setdefault(self._keys[number].answer, number)
+        numbers = list(nearest.values())[:CANDIDATES]
+        return [self._keys[number] for number in numbers], cosines[numbers]
 
 
 def wants_choices(flags: Flags) -> bool:
@@ -141,7 +143,7 @@ def wants_choices(flags: Flags) -> bool:
 
 
 def choices_from_flags(model: PairModel, flags: Flags) -> Choices:
-    options = flags.pick("encoder", "threshold", "rerank")
+    options = flags.pick("encoder", "reranker", "threshold")
     return Choices(model, flags.choices, reading=PairReading.from_flags(flags), **options)
 
 

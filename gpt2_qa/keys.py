@@ -20,13 +20,15 @@ class Key(NamedTuple):
     answer: str
     texts: list[str]
     """The key is the sum of their vectors."""
+    title: str
+    """What a reranker is shown. It does as well with a question alone as with its answer."""
 
 
 def pair_key(question: str, answer: str) -> Key:
     """It points halfway between the two, which beats either alone. The question may be empty."""
     if not question:
-        return Key(answer, [answer])
-    return Key(answer, [question, answer] if _is_telling(answer) else [question])
+        return Key(answer, [answer], answer)
+    return Key(answer, [question, answer] if _is_telling(answer) else [question], question)
 
 
 def detail_keys(pairs: Sequence[Sequence[str]]) -> list[Key]:
@@ -38,7 +40,7 @@ def detail_keys(pairs: Sequence[Sequence[str]]) -> list[Key]:
     sentences = {answer: _sentences(answer) for _, answer in pairs}
     counts = collections.Counter(text for own in sentences.values() for text in own)
     return [
-        Key(answer, list(filter(None, [question, sentence, sentence])))
+        Key(answer, list(filter(None, [question, sentence, sentence])), f"{question} {sentence}")
         for question, answer in pairs
         for sentence in sentences[answer]
         if len(sentences[answer]) > 1 and counts[sentence] == 1

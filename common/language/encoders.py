@@ -43,10 +43,10 @@ _RENAMED = {
 }
 
 
-def find_encoder(name: str) -> Path:
+def find_encoder(name: str, flag: str = "--encoder") -> Path:
     if not hub.is_hub_name(name):
         folder = locate(name)
-        require((folder / CONFIG).is_file(), f"--encoder {name} is no folder with a {CONFIG}.")
+        require((folder / CONFIG).is_file(), f"{flag} {name} is no folder with a {CONFIG}.")
         return folder
     if not (hub.download(name, [TOKENIZER], [_VOCABULARY]) / TOKENIZER).exists():
         hub.fetch(name, _TOKENIZER_CONFIG)

@@ -7,6 +7,7 @@ py_tests(
         "bases.py",
         "sentences_reference.py",
         "small.py",
+        "t5_reference.py",
         "transformers_reference.py",
     ],
     programs = {
@@ -21,6 +22,7 @@ py_tests(
         "choices_test": "peer",
         "japanese_test": "slow",
         "pretrained_test": "hub",
+        "reranking_test": "peer",
         "smollm_test": "hub",
         "training_test": "slow",
         "transformers_test": "peer",

@@ -3,17 +3,18 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from longloom.gpt2_qa.choices import Choices
+from longloom.gpt2_qa.choices import ENCODERS, RERANKER, Choices
 from longloom.gpt2_qa.load import load
 from longloom.gpt2_qa.presets import preset
 from longloom.gpt2_qa.reranking import Reranker
 from longloom.gpt2_qa.sentences import SentenceEncoder, unit
 from longloom.gpt2_qa.train import train
-from tests.gpt2_qa.small import plain_logits, write_pairs
+from tests.gpt2_qa.small import write_pairs
 from tests.support.peers import run_peer
 from tests.support.servers import our_server
 
@@ -113,21 +114,67 @@ def test_the_confidence_is_the_mean_over_the_encoders(tool, folder, model, flags
         assert found[answer] == pytest.approx((first[answer] + second[answer]) / 2, abs=2e-4)
 
 
-def test_the_model_decides_among_close_answers(folder, model, tmp_path, monkeypatch):
-    answers, network = ["along.", "across.", "the gap."], model.network(model.parameters)
-    expected = []
-    for answer in answers:
-        labels = model.chat.answer([], answer)
-        logits = plain_logits(network, [*model.prompt_ids("shed?"), *labels[:-1]])[-len(labels) :]
-        expected.append((np.log(np.exp(logits).sum(-1)) - logits[range(len(labels)), labels]).sum())
-    np.testing.assert_allclose(Reranker(model).nats("shed?", answers), expected, atol=1e-3)
-    monkeypatch.setattr(SentenceEncoder, "vectors", lambda _, texts: np.full((len(texts), 1), 0.9))
-    (tmp_path / "answers.txt").write_text("\n\n".join(answers))
-    for rerank, chosen in [(True, "the gap."), (False, "across.")]:
-        choices = Choices(
-            model, tmp_path / "answers.txt", encoder=str(folder / "encoder"), rerank=rerank
-        )
-        assert choices.choose("shed?").text == chosen
+@pytest.fixture
+def reranker(monkeypatch):
+    """Stands in for any. It adds 2 nats to `shed?`, takes 1 from the others, and keeps notes."""
+    seen = SimpleNamespace(names=[], options=[])
+
+    def nats(_, question, options):
+        seen.options.append(options)
+        return np.where(np.array(options) == "shed?", 2, -1)
+
+    monkeypatch.setattr(Reranker, "__init__", lambda _, name, mesh: seen.names.append(name))
+    monkeypatch.setattr(Reranker, "nats", nats)
+    return seen
+
+
+def test_the_reranker_moves_the_confidence_of_the_five_nearest(
+    folder, model, tmp_path, monkeypatch, reranker
+):
+    cosines = {"warp?": 0.5, "weft?": 0.47, "woof?": 0.48, "shed?": 0.45, "which?": 1}
+    cosines |= {"reed?": 0.3, "loom?": 0.2, "yarn?": 0.1}
+    monkeypatch.setattr(
+        SentenceEncoder,
+        "vectors",
+        lambda _, texts: np.array([[cosines[x], (1 - cosines[x] ** 2) ** 0.5] for x in texts]),
+    )
+    more = [("reed?", "a comb."), ("loom?", "a frame."), ("yarn?", "thread.")]
+    pairs, encoder = write_pairs(tmp_path / "a.jsonl", [*more, *PAIRS]), str(folder / "encoder")
+    assert Choices(model, pairs, encoder=encoder).choose("which?").text == "along."
+    choices = Choices(model, pairs, encoder=encoder, reranker="any")
+    assert choices.choose("warp?").ranking[0] == ("along.", 1)
+    assert not reranker.options
+    choice = choices.choose("which?")
+    assert reranker.options == [["warp?", "woof?", "shed?", "reed?", "loom?"]]
+    expected = {
+        "the gap.": 0.55,
+        "along.": 0.45,
+        "across.": 0.43,
+        "a comb.": 0.25,
+        "a frame.": 0.15,
+    }
+    assert (choice.text, choice.ranking) == ("the gap.", list(expected.items()))
+    doubtful = write_pairs(tmp_path / "b.jsonl", PAIRS[1:2])
+    assert Choices(model, doubtful, encoder=encoder).choose("which?").text == "across."
+    assert Choices(model, doubtful, encoder=encoder, reranker="any").choose("which?").text is None
+
+
+def test_the_default_reranker_goes_with_the_default_encoders_alone(
+    folder, model, monkeypatch, reranker
+):
+    monkeypatch.setattr("longloom.gpt2_qa.sentences.hub.is_hub_name", lambda _: False)
+    monkeypatch.setattr("longloom.gpt2_qa.sentences.find_encoder", lambda _: folder / "encoder")
+    Choices(model, folder / "pairs.jsonl", encoder="another")
+    Choices(model, folder / "pairs.jsonl", reranker="none")
+    assert not reranker.names
+    Choices(model, folder / "pairs.jsonl", encoder=list(ENCODERS))
+    assert reranker.names == [RERANKER]
+
+
+def test_a_reranker_that_is_no_flan_t5_is_refused(tool, folder, flags):
+    asked = "--workdir", folder / "run", "--prompt=which way?", *flags
+    tool("gpt2_qa.generate", *asked, "--reranker", folder / "encoder").refused("Flan-T5")
+    tool("gpt2_qa.generate", *asked, "--reranker", folder / "absent").refused("--reranker")
 
 
 def test_the_tools_give_stored_answers_or_abstain(tool, folder, flags, tmp_path):
