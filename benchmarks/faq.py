@@ -2,7 +2,7 @@
 
 ./bazel run //benchmarks:faq -- --workdir runs/campsite
 
-The FAQs are model-written. Settings were chosen on `gym` and `campsite`, and `ferry` is for testing.
+The FAQs are model-written. Settings were chosen on `gym` and `campsite`; `ferry` is for testing.
 """
 
 import csv

@@ -89,6 +89,8 @@ def measure(port: int, pid: int, requests: int) -> dict[str, Any]:
     runs = [answered(port, bodies, n) for _ in range(_ROUNDS) for n in (1, _CLIENTS)]
     long = [chat(question, **_LONG) for question in questions[:_CLIENTS]]
     long_runs = [answered(port, long, n) for n in (1, _CLIENTS)]
+    generous = [chat(question, max_tokens=1024) for question in questions]
+    generous_runs = [answered(port, generous, n) for n in (1, _CLIENTS)]
     prompt_tokens, pause = longest_pause(port, questions[0], " ".join(questions * 4))
     statuses, resident = list[int](), [resident_mib(pid)]
     with ThreadPoolExecutor(_CLIENTS) as pool:
@@ -101,7 +103,8 @@ def measure(port: int, pid: int, requests: int) -> dict[str, Any]:
         "one_client": [rate for _, rate in runs[:-1:2]],
         "eight_clients": [rate for _, rate in runs[1::2]],
         "eight_clients_afterwards": runs[-1][1],
-        "same_answers": all(texts == runs[0][0] for texts, _ in runs),
+        "with_high_max_tokens": [rate for _, rate in generous_runs],
+        "same_answers": all(texts == runs[0][0] for texts, _ in runs + generous_runs),
         "long_answers": [rate for _, rate in long_runs],
         "same_long_answers": long_runs[0][0] == long_runs[1][0],
         "long_prompt": {"tokens": prompt_tokens, "longest_pause_of_another": pause},

@@ -1,5 +1,6 @@
 """The server, as OpenAI's own client and careless clients see it."""
 
+import collections
 import functools
 import json
 import queue
@@ -16,6 +17,7 @@ from longloom.common.language.generation import generate
 from longloom.common.language.sampling import Sampling
 from longloom.common.language.serving.engine import Engine
 from longloom.common.language.serving.jobs import CANCELLED, LENGTH, Job, Token
+from longloom.common.language.serving.slots import Slots
 from longloom.datasets.qa.chats import Turn
 from longloom.gpt2_qa.load import load
 from longloom.gpt2_qa.presets import preset
@@ -213,6 +215,39 @@ def test_a_long_prompt_holds_up_nobody_and_can_be_left(run, echoed):
         finally:
             engine.close()
     assert seen == [Token(66)] * (3 * 16 if echoed else 0) + [CANCELLED]
+
+
+def test_jobs_have_a_short_cache_until_they_fill_it_or_two_others_have(run, monkeypatch):
+    monkeypatch.setattr("longloom.common.language.serving.engine._SHORT_LENGTH", 32)
+    model, ends, lengths = load(run), queue.Queue(), collections.defaultdict(list)
+    engine, step = Engine(model, slots=3, max_length=256), Slots.step
+    engine.warm_up()
+
+    def recorded_step(pool, tokens):
+        for job in tokens:
+            lengths[job].append(pool.length)
+        return step(pool, tokens)
+
+    def emit(event):
+        if event == LENGTH:
+            ends.put(event)
+
+    monkeypatch.setattr(Slots, "step", recorded_step)
+    options = {"model": model, "sampling": Sampling(temperature=0), "bias": {65: 100}}
+    jobs = [
+        Job(prompt=np.full(2, 66), max_tokens=count, draws=None, emit=emit, **options)
+        for count in (50, 50, 40, 5)
+    ]
+    engine.submit(jobs)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(engine.run)
+        try:
+            for _ in jobs:
+                ends.get(timeout=60)
+        finally:
+            engine.close()
+    assert lengths[jobs[0]] == [32] * 30 + [256] * 20
+    assert lengths[jobs[3]] == [256] * 5
 
 
 def test_a_port_in_use_is_refused_before_the_model_is_read(tool, client):

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 from longloom.common.base.logs import log
 from longloom.common.hardware import explain_out_of_memory
-from longloom.common.language.network import LanguageModel
+from longloom.common.language.network import NO_IDS, LanguageModel
 from longloom.common.language.serving.jobs import CANCELLED, FAILED, Job
 from longloom.common.language.serving.slots import Slots
 from longloom.common.language.weights import placed_for_decoding
 from longloom.common.parallel.compiling import release_freed_memory
 
-# Attention reads all of a cache, so short requests get short caches of their own.
+# Attention reads all of a cache, so short sequences get short caches of their own.
 _SHORT_LENGTH = 256
 
 
@@ -21,6 +21,8 @@ class Engine:
     def __init__(self, model: LanguageModel, slots: int, max_length: int):
         self._model, self._slots = model, slots
         self._lengths = sorted({min(_SHORT_LENGTH, max_length), max_length})
+        self._moves = model.left_padding and len(self._lengths) > 1
+        """Whether a job can start with a short cache, and move when it has filled that."""
         self._pools: dict[Slots, list[Job]] = {}
         self._waiting = collections.deque[Job]()
         self._changed = threading.Condition()
@@ -36,6 +38,11 @@ class Engine:
         with explain_out_of_memory("Lower --slots or --max_length."):
             for pool in pools:
                 pool.warm_up()
+            if self._moves:
+                short, long = pools
+                short.admit(self, NO_IDS)
+                long.resume(self, short.take_out(self))
+                long.release(self)
         self._pools = {pool: [] for pool in pools}
         release_freed_memory()
 
@@ -80,14 +87,21 @@ class Engine:
                 if not self._waiting:
                     return
                 job = self._waiting.popleft()
-                length = len(job.prompt) + job.max_tokens
-                pool = next(pool for pool in self._pools if length <= pool.length)
+                pool = self._pool_for(job)
                 self._pools[pool].append(job)
             scored = bool(job.echoed)
             count = pool.at_once(len(job.prompt) - 1, scored)
             pool.admit(job, job.prompt[:count], scored)
             if not scored:
                 job.skip(count)
+
+    def _pool_for(self, job: Job) -> Slots:
+        """Two long jobs make all long slots take a step, so a third is free there."""
+        pools = list(self._pools)
+        short, long = pools[0], pools[-1]
+        length = job.length + (1 if self._moves else job.max_tokens)
+        long_jobs = sum(other.length >= short.length for other in self._pools[long])
+        return short if length <= short.length and long_jobs < 2 else long
 
     def _step(self, pool: Slots) -> None:
         """Each prompt advances by one chunk, so that a long one holds up nobody's tokens."""
@@ -103,6 +117,14 @@ class Engine:
         for job, logits in zip(tokens, pool.step(tokens), strict=True):
             if reason := job.take(logits):
                 self._finish(pool, job, reason)
+            elif self._moves and job.length == pool.length:
+                self._move(pool, job)
+
+    def _move(self, short: Slots, job: Job) -> None:
+        *_, long = self._pools
+        long.resume(job, short.take_out(job))
+        self._pools[short].remove(job)
+        self._pools[long].append(job)
 
     def _finish(self, pool: Slots, job: Job, reason: str) -> None:
         pool.release(job)

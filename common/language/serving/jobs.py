@@ -49,6 +49,10 @@ class Job:
         self.previous = int(self.prompt[0])
         """The next id for the model to read."""
 
+    @property
+    def length(self) -> int:
+        return len(self.prompt) + self._counts.total()
+
     def skip(self, count: int) -> None:
         self._read += count
         self.previous = int(self.prompt[self._read])

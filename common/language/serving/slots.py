@@ -54,6 +54,7 @@ class Slots:
         self._decode_one = compiled(self._decode, 2)
         self._decode_all = compiled(jax.vmap(self._decode, (None, 0, 0)), 2)
         self._insert = compiled(_inserted, 0)
+        self._grown = compiled(lambda p, x: jax.tree.map(_starting_with, self._empty_cache(p), x))
         self._extract = compiled(lambda stack, slot: jax.tree.map(lambda x: x[slot], stack))
         self._copy = compiled(lambda cache: jax.tree.map(jnp.copy, cache))
         self._stacked = compiled(lambda x: jax.tree.map(lambda x: jnp.stack([x] * count), x))
@@ -117,15 +118,22 @@ class Slots:
         if owner in self._slots:
             self._filled[self._slots.pop(owner)] = self._capacity
 
+    def take_out(self, owner: Hashable) -> Any:
+        """Releases a sequence that is past its prompt, and returns its cache."""
+        slot = self._slots.get(owner)
+        cache = self._alone[owner] if slot is None else self._extract(self._stack, slot)
+        self.release(owner)
+        return cache
+
+    def resume(self, owner: Hashable, shorter_cache: Any) -> None:
+        """Only a `PaddedNetwork`'s cache can grow so."""
+        self._alone[owner] = self._grown(self._parameters, shorter_cache)
+
     def step(self, tokens: Mapping[Any, int]) -> list[np.ndarray]:
         """Gives every sequence past its prompt a token, and returns the logits that follow."""
         if len(tokens) == 1:
             ((owner, token),) = tokens.items()
-            if owner in self._slots:
-                cache = self._extract(self._stack, self._slots[owner])
-                self.release(owner)
-            else:
-                cache = self._alone[owner]
+            cache = self.take_out(owner)
             logits, self._alone[owner] = self._decode_one(self._parameters, np.int32(token), cache)
             return [np.asarray(logits)]
         self._fill_stack()
@@ -175,6 +183,10 @@ class Slots:
     def _decode(self, parameters: Parameters, previous: Array, cache: Any) -> tuple[Array, Any]:
         logits, cache = self._model.network(parameters).decode(previous[None], cache)
         return logits[0], cache
+
+
+def _starting_with(array: Array, start: Array) -> Array:
+    return jax.lax.dynamic_update_slice(array, start, [0] * array.ndim)
 
 
 def _inserted(stack: Any, slot: Array, cache: Any) -> Any:
