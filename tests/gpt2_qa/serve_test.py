@@ -218,7 +218,7 @@ def test_a_long_prompt_holds_up_nobody_and_can_be_left(run, echoed):
 
 
 def test_jobs_have_a_short_cache_until_they_fill_it_or_two_others_have(run, monkeypatch):
-    monkeypatch.setattr("longloom.common.language.serving.engine._SHORT_LENGTH", 32)
+    monkeypatch.setattr("longloom.common.language.serving.engine._SHORT_LENGTHS", (32, 48))
     model, ends, lengths = load(run), queue.Queue(), collections.defaultdict(list)
     engine, step = Engine(model, slots=3, max_length=256), Slots.step
     engine.warm_up()
@@ -246,8 +246,8 @@ def test_jobs_have_a_short_cache_until_they_fill_it_or_two_others_have(run, monk
                 ends.get(timeout=60)
         finally:
             engine.close()
-    assert lengths[jobs[0]] == [32] * 30 + [256] * 20
-    assert lengths[jobs[3]] == [256] * 5
+    assert lengths[jobs[0]] == [32] * 30 + [48] * 16 + [256] * 4
+    assert lengths[jobs[3]] == [48] * 5
 
 
 def test_a_port_in_use_is_refused_before_the_model_is_read(tool, client):

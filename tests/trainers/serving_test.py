@@ -50,7 +50,7 @@ def assert_logprobs_are_the_models(model, deltas, prompt, added=()):
 
 
 def test_jobs_agree_with_generate_and_compile_nothing(family, tiny, tool, tmp_path, monkeypatch):
-    monkeypatch.setattr(engine, "_SHORT_LENGTH", SHORT_LENGTH)
+    monkeypatch.setattr(engine, "_SHORT_LENGTHS", [SHORT_LENGTH])
     more = ["--gin_param=model.context=256"] if family == "spout_lm" else []
     more += ["--gin_param=model.matches=(3,)"] if family in ("reformer", "htrans") else []
     more += ["--sequence_length=256"] if family == "reformer" else []

@@ -1,6 +1,7 @@
 """The thread that owns the model: it admits jobs as slots fall free, and steps them together."""
 
 import collections
+import itertools
 import threading
 import traceback
 from collections.abc import Sequence
@@ -14,14 +15,14 @@ from longloom.common.language.weights import placed_for_decoding
 from longloom.common.parallel.compiling import release_freed_memory
 
 # Attention reads all of a cache, so short sequences get short caches of their own.
-_SHORT_LENGTH = 256
+_SHORT_LENGTHS = (256, 768)
 
 
 class Engine:
     def __init__(self, model: LanguageModel, slots: int, max_length: int):
         self._model, self._slots = model, slots
-        self._lengths = sorted({min(_SHORT_LENGTH, max_length), max_length})
-        self._moves = model.left_padding and len(self._lengths) > 1
+        self._lengths = [*(x for x in _SHORT_LENGTHS if x < max_length), max_length]
+        self._moves = model.left_padding
         """Whether a job can start with a short cache, and move when it has filled that."""
         self._pools: dict[Slots, list[Job]] = {}
         self._waiting = collections.deque[Job]()
@@ -38,8 +39,7 @@ class Engine:
         with explain_out_of_memory("Lower --slots or --max_length."):
             for pool in pools:
                 pool.warm_up()
-            if self._moves:
-                short, long = pools
+            for short, long in itertools.combinations(pools, 2) if self._moves else ():
                 short.admit(self, NO_IDS)
                 long.resume(self, short.take_out(self))
                 long.release(self)
@@ -96,12 +96,17 @@ class Engine:
                 job.skip(count)
 
     def _pool_for(self, job: Job) -> Slots:
-        """Two long jobs make all long slots take a step, so a third is free there."""
-        pools = list(self._pools)
-        short, long = pools[0], pools[-1]
-        length = job.length + (1 if self._moves else job.max_tokens)
-        long_jobs = sum(other.length >= short.length for other in self._pools[long])
-        return short if length <= short.length and long_jobs < 2 else long
+        """Two jobs that need a pool make all its slots take a step, so a third is free there."""
+        needed = self._needed_length(job)
+        return next(
+            pool
+            for pool, jobs in reversed(self._pools.items())
+            if pool.length == needed or list(map(self._needed_length, jobs)).count(pool.length) > 1
+        )
+
+    def _needed_length(self, job: Job) -> int:
+        room = job.length + 1 if self._moves else len(job.prompt) + job.max_tokens
+        return next((length for length in self._lengths if room <= length), self._lengths[-1])
 
     def _step(self, pool: Slots) -> None:
         """Each prompt advances by one chunk, so that a long one holds up nobody's tokens."""
@@ -121,7 +126,7 @@ class Engine:
                 self._move(pool, job)
 
     def _move(self, short: Slots, job: Job) -> None:
-        *_, long = self._pools
+        long = self._pool_for(job)
         long.resume(job, short.take_out(job))
         self._pools[short].remove(job)
         self._pools[long].append(job)
