@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -52,9 +53,9 @@ class T5:
     ) -> np.ndarray:
         """Returns one for each of `endings`. The prompt is padded to `width`."""
         table, is_real = self._array("shared.weight"), np.arange(width) < len(prompt)
-        memory = table[np.pad(prompt, (0, width - len(prompt)))][None]
-        memory = self._stack("encoder", self._depths[0], self._encode, memory, is_real)
-        x = table[[self._first_id, *start]][None]
+        embedded: Any = table[np.pad(prompt, (0, width - len(prompt)))][None]
+        memory = self._stack("encoder", self._depths[0], self._encode, embedded, is_real)
+        x: Any = table[[self._first_id, *start]][None]
         x = self._stack("decoder", self._depths[1], self._decode, x, memory, is_real)
         return self._array("lm_head.weight")[list(endings)] @ np.asarray(x)[0, -1]
 
