@@ -1,6 +1,7 @@
 """The server, as OpenAI's own client and careless clients see it."""
 
 import collections
+import contextlib
 import functools
 import json
 import queue
@@ -67,6 +68,13 @@ def wait_until(condition):
             return
         time.sleep(0.01)
     raise AssertionError
+
+
+@contextlib.contextmanager
+def running(engine):
+    with ThreadPoolExecutor(1) as pool, contextlib.closing(engine):
+        pool.submit(engine.run)
+        yield
 
 
 def opened(client, body):
@@ -206,14 +214,10 @@ def test_a_long_prompt_holds_up_nobody_and_can_be_left(run, echoed):
 
     long = job(prompt=np.full(200, 66), max_tokens=1, echoed=echoed, emit=events.put)
     engine.submit([long, job(prompt=np.array([66]), max_tokens=3, emit=take_short)])
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(engine.run)
-        try:
-            seen = [events.get(timeout=60)]
-            while isinstance(seen[-1], Token):
-                seen.append(events.get(timeout=60))
-        finally:
-            engine.close()
+    with running(engine):
+        seen = [events.get(timeout=60)]
+        while isinstance(seen[-1], Token):
+            seen.append(events.get(timeout=60))
     assert seen == [Token(66)] * (3 * 16 if echoed else 0) + [CANCELLED]
 
 
@@ -239,13 +243,9 @@ def test_jobs_have_a_short_cache_until_they_fill_it_or_two_others_have(run, monk
         for count in (50, 50, 40, 5)
     ]
     engine.submit(jobs)
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(engine.run)
-        try:
-            for _ in jobs:
-                ends.get(timeout=60)
-        finally:
-            engine.close()
+    with running(engine):
+        for _ in jobs:
+            ends.get(timeout=60)
     assert lengths[jobs[0]] == [32] * 30 + [48] * 16 + [256] * 4
     assert lengths[jobs[3]] == [48] * 5
 

@@ -14,16 +14,15 @@ from longloom.common.language.serving.slots import Slots
 from longloom.common.language.weights import placed_for_decoding
 from longloom.common.parallel.compiling import release_freed_memory
 
-# Attention reads all of a cache, so short sequences get short caches of their own.
+# A `PaddedNetwork` attends to all of its cache, so sequences start in short ones and move on.
 _SHORT_LENGTHS = (256, 768)
 
 
 class Engine:
     def __init__(self, model: LanguageModel, slots: int, max_length: int):
         self._model, self._slots = model, slots
-        self._lengths = [*(x for x in _SHORT_LENGTHS if x < max_length), max_length]
-        self._moves = model.left_padding
-        """Whether a job can start with a short cache, and move when it has filled that."""
+        shorter = _SHORT_LENGTHS if model.left_padding else ()
+        self._lengths = [*(x for x in shorter if x < max_length), max_length]
         self._pools: dict[Slots, list[Job]] = {}
         self._waiting = collections.deque[Job]()
         self._changed = threading.Condition()
@@ -39,7 +38,7 @@ class Engine:
         with explain_out_of_memory("Lower --slots or --max_length."):
             for pool in pools:
                 pool.warm_up()
-            for short, long in itertools.combinations(pools, 2) if self._moves else ():
+            for short, long in itertools.combinations(pools, 2):
                 short.admit(self, NO_IDS)
                 long.resume(self, short.take_out(self))
                 long.release(self)
@@ -105,8 +104,7 @@ class Engine:
         )
 
     def _needed_length(self, job: Job) -> int:
-        room = job.length + 1 if self._moves else len(job.prompt) + job.max_tokens
-        return next((length for length in self._lengths if room <= length), self._lengths[-1])
+        return next((x for x in self._lengths if job.length < x), self._lengths[-1])
 
     def _step(self, pool: Slots) -> None:
         """Each prompt advances by one chunk, so that a long one holds up nobody's tokens."""
@@ -122,7 +120,7 @@ class Engine:
         for job, logits in zip(tokens, pool.step(tokens), strict=True):
             if reason := job.take(logits):
                 self._finish(pool, job, reason)
-            elif self._moves and job.length == pool.length:
+            elif self._needed_length(job) > pool.length:
                 self._move(pool, job)
 
     def _move(self, short: Slots, job: Job) -> None:
